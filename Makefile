@@ -1,0 +1,32 @@
+# Only Python 3.11+ and make are needed: uv goes into a private venv, and everything else into .venv.
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+
+.PHONY: install test lint demo bench chaos
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv
+
+install: $(UV)
+	@$(UV) sync --quiet --locked --inexact --all-extras --python $(PYTHON)
+
+test: install
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: install
+	@$(BIN)/python examples/shop/demo.py
+
+bench: install
+	@$(UV) sync --quiet --locked --inexact --all-extras --group bench --python $(PYTHON)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+chaos: install
+	$(BIN)/python -m benchmarks.chaos $(ARGS)

@@ -1,0 +1,25 @@
+"""AI agents on Temporal: the model proposes, a person approves, and the call runs at most once."""
+
+from bramka.core.agent import Agent
+from bramka.core.approvals import Approval
+from bramka.core.egress import Egress
+from bramka.core.errors import BramkaError, ToolError
+from bramka.core.functions import tool
+from bramka.core.limits import Limits
+from bramka.core.schemas import Sensitive
+from bramka.core.tools import Call, Risk, Tool, ToolContext
+
+__all__ = [
+    "Agent",
+    "Approval",
+    "BramkaError",
+    "Call",
+    "Egress",
+    "Limits",
+    "Risk",
+    "Sensitive",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "tool",
+]

@@ -1,0 +1,45 @@
+"""A source of tools that are known only once a worker is running."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bramka.core.egress import Egress
+from bramka.core.tools import Tool, ToolContext
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What the runtime asks a toolkit to keep to."""
+
+    egress: Egress
+    """The agent's."""
+    lock: Mapping[str, str] | None = None
+    """The hashes in `bramka.lock`, by pinned name. `None` when there is no lock."""
+    fresh: bool = False
+    """Look at the source again, because a run is starting or a call is about to run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    tools: Sequence[Tool] = ()
+    instructions: str = ""
+    """Added to the agent's own when a run starts."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """Why something is not offered, by its tool name. This goes on record."""
+
+
+class Toolkit(ABC):
+    """Goes in an agent's `tools`, beside single tools."""
+
+    @abstractmethod
+    async def offer(self, terms: Terms) -> Offer:
+        """Called for every step, so it must be cheap unless `terms.fresh`. `SetupError` means: not reachable now."""
+
+    async def briefing(self, ctx: ToolContext, task: str) -> str:
+        """Data for the model to have before a run's first step."""
+        return ""
+
+    async def aclose(self) -> None:
+        """Called when the worker stops. The toolkit may be used again later."""
+        return
