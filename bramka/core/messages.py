@@ -60,7 +60,10 @@ class Reply(Frozen):
     model: str = ""
     """The name of the model that wrote it."""
     native: Any = None
-    """The reply as JSON in its provider's format, to send back unchanged. Without it, text and calls are sent."""
+    """The reply as JSON in its provider's format, to send back unchanged. Without it, text and calls are sent.
+
+    So whoever edits `text` or `calls`, or must be rid of the model's signed thinking, sets this to `None`.
+    """
 
 
 class Image(Frozen):

@@ -27,6 +27,8 @@ class Request:
     """Rises each time this step is retried."""
     personal_data: bool = False
     """The run holds personal data, so only a model that `sees_personal_data` may get this request."""
+    stop_at: Sequence[str] = ()
+    """Text at which the model may stop writing. It saves tokens, and a model is free to ignore it."""
 
 
 class Model(ABC):
