@@ -122,7 +122,7 @@ def checked_duration(model: Model, argument: str, value: timedelta) -> timedelta
 
 def not_for_personal_data(model: Model) -> ModelError:
     return ModelError(
-        f"This run holds personal data, which {model!r} may not see. Give the agent a model with sees_personal_data=True."
+        f"This run holds personal data, which {model!r} may not see. Use a model with sees_personal_data=True."
     )
 
 
