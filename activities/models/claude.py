@@ -1,6 +1,7 @@
 """Claude, through the `anthropic` SDK. The SDK takes a second to import, so that waits until it is needed."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from pydantic_core import to_json
 
 from bramka.activities.models import claude_format
-from bramka.activities.models.provider import Provider
+from bramka.activities.models.provider import Provider, catalogued_window
 from bramka.core.data import JsonObject
 from bramka.core.errors import InvalidInput, ModelError, SetupError
 from bramka.core.messages import Reply
@@ -150,5 +151,8 @@ class Claude(Provider):
         names = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
         return [getattr(self._client, name, None) for name in names]
 
-    def _catalogued_under(self) -> tuple[str | None, str | None]:
-        return ("aws" if "anthropic." in self.name else "anthropic"), None
+    def _known_window(self) -> int | None:
+        # The catalogue lags behind releases, so a point release that it lacks gets its major version's window.
+        provider = "aws" if "anthropic." in self.name else "anthropic"
+        major = re.sub(r"(claude-[a-z]+-\d+)-\d.*", r"\1", self.name)
+        return catalogued_window(self.name, provider=provider) or catalogued_window(major, provider=provider)

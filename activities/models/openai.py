@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, parse_qsl, urlsplit
 from pydantic_core import to_json
 
 from bramka.activities.models import openai_format
-from bramka.activities.models.provider import Provider
+from bramka.activities.models.provider import Provider, catalogued_window
 from bramka.core.errors import InvalidInput, ModelError, SetupError
 from bramka.core.messages import Reply
 from bramka.core.models import Model, Request
@@ -153,9 +153,9 @@ class OpenAICompatible(Provider):
         in_query = (value for name, value in parse_qsl(self._base.query) if "key" in name.lower())
         return [self._key, self._base.password, *in_query]
 
-    def _catalogued_under(self) -> tuple[str | None, str | None]:
+    def _known_window(self) -> int | None:
         # Never by name alone: a model that you serve has the window that you gave it.
-        return None, self._url
+        return catalogued_window(self.name, url=self._url)
 
 
 async def _start_of(response: "httpx.Response") -> bytes:

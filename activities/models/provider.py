@@ -62,16 +62,10 @@ class Provider(Model):
     @cached_property
     def context_window(self) -> int | None:  # type: ignore[override]
         """Looked up when first needed, because the catalogue is slow to load."""
-        from genai_prices.data_snapshot import get_snapshot
+        return self._known_window()
 
-        try:
-            return get_snapshot().find_provider_model(self.name, None, *self._catalogued_under())[1].context_window
-        except LookupError:
-            return None
-
-    def _catalogued_under(self) -> tuple[str | None, str | None]:
-        """The provider's id or its URL, as `genai-prices` knows it."""
-        raise LookupError
+    def _known_window(self) -> int | None:
+        return None
 
     def _secrets(self) -> Iterable[str | None]:
         """What no error message may hold."""
@@ -112,6 +106,15 @@ class Provider(Model):
         for secret in filter(None, self._secrets()):
             text = text.replace(secret, "[key]")
         return visible(clip(" ".join(repair_text(text[:5000]).split()), 500))
+
+
+def catalogued_window(name: str, *, provider: str | None = None, url: str | None = None) -> int | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(name, None, provider, url)[1].context_window
+    except LookupError:
+        return None
 
 
 def checked_duration(model: Model, argument: str, value: timedelta) -> timedelta:

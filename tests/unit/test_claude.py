@@ -272,6 +272,7 @@ def test_a_bad_argument_is_named_at_load(arguments):
 def test_the_context_window_is_known_or_given():
     assert Claude("claude-haiku-4-5").context_window == 200_000
     assert Claude("claude-haiku-4-5", context_window=500).context_window == 500
+    assert Claude("claude-sonnet-5-99").context_window == Claude("claude-sonnet-5").context_window == 1_000_000
     assert Claude("private-tune").context_window is None
 
 
