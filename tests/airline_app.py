@@ -1,0 +1,5 @@
+"""The worker's app for the airline replay."""
+
+from tests import airline
+
+globals().update(airline.agents())

@@ -1,0 +1,30 @@
+"""100 recorded conversations, through a real Temporal server and a real worker. The recording acts as the model."""
+
+import json
+
+import pytest
+
+from tests import airline
+from tests.servers.anthropic_server import blocks_of
+
+pytestmark = [pytest.mark.skipif(not airline.available(), reason=airline.HOW_TO_GET_IT), pytest.mark.timeout(900)]
+
+
+def results_heard(mode, messages):
+    if mode == "claude":
+        return [b.get("content", "") for m in messages for b in blocks_of(m) if b["type"] == "tool_result"]
+    if mode == "openai":
+        return [m["content"] for m in messages if m["role"] == "tool"]
+    lines = [m["content"].partition("\n")[0] for m in messages if m["role"] == "user"]
+    return [json.loads(line.removeprefix("Observation: ")) for line in lines if line.startswith("Observation: ")]
+
+
+@pytest.mark.parametrize("mode", airline.MODES)
+async def test_every_recorded_call_runs_in_order_and_each_gated_one_only_after_its_own_signal(deployment, mode):
+    replay = await airline.replay(deployment, mode)
+
+    replay.check()
+    assert (len(replay.results), replay.count("ran"), replay.count("approved")) == (100, 577, 123)
+    for number, recorded in enumerate(airline.conversations()):
+        assert results_heard(mode, replay.last_requests[number]["messages"]) == recorded.results
+        assert replay.results[number].output == recorded.replies[-1].text
