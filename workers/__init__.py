@@ -1,0 +1,1 @@
+"""The processes: worker, plugin, client, reconciler, dev server, command line and inbox."""

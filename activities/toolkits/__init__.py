@@ -1,0 +1,1 @@
+"""Tools that Bramka provides, or brings in from outside."""

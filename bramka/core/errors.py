@@ -5,6 +5,7 @@ BramkaError
 ├── InvalidInput        a caller, a person or a model sent something unusable
 ├── NotFound            no such run, approval or call
 ├── SetupError          a server, key, program or extra is missing
+├── RunFailed           a run ended with no result
 ├── ToolError           raised by a tool: nothing happened
 ├── StoreError          the store cannot be used
 │   └── StoreUnavailable    ... for now
@@ -38,6 +39,10 @@ class NotFound(BramkaError):
 
 class SetupError(BramkaError):
     """A server, key, program or extra is missing."""
+
+
+class RunFailed(BramkaError):
+    """A run failed, was cancelled, was terminated or timed out."""
 
 
 class ToolError(BramkaError):

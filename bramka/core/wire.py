@@ -13,6 +13,7 @@ from bramka.core.messages import Usage
 from bramka.core.tools import Risk
 
 TASK_QUEUE = "bramka"
+SEARCH_ATTRIBUTES = ("BramkaAgent", "BramkaPhase", "BramkaWaitingTool")
 
 MAX_INPUT_BYTES = 1_000_000
 MAX_OUTPUT_BYTES = 256_000

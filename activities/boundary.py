@@ -1,0 +1,103 @@
+"""Between Temporal and our activities: plain JSON, heartbeats, when to give up, and errors that leak nothing."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from bramka.activities.invoke import lending
+from bramka.activities.logs import log_error
+from bramka.activities.runtime import Runtime
+from bramka.activities.store import secrets
+from bramka.core.errors import BramkaError, ModelUnavailable, NotFound, SetupError, StoreError
+from bramka.core.steps import Activity, InRun, Out, payload
+
+In = TypeVar("In", bound=InRun)
+
+ROLLING_DEPLOY = timedelta(seconds=10)
+"""How long other workers get to pick up what this one lacks: the agent, the store or a toolkit's server."""
+_UNEXPECTED = timedelta(minutes=1)
+_BEAT_SECONDS = 1
+
+
+class Setback(Exception):
+    """An error that is worth retrying for as long as `patience`."""
+
+    def __init__(self, error: ModelUnavailable, patience: timedelta) -> None:
+        self.error, self.patience = error, patience
+
+
+def as_activity(
+    runtime: Runtime, definition: Activity[In, Out], work: Callable[[Runtime, In], Awaitable[Out]]
+) -> Callable[[Any], Awaitable[Any]]:
+    @activity.defn(name=definition.name)
+    async def run(raw: Any) -> Any:
+        request = definition.takes.model_validate(raw)
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def beat() -> None:
+            nonlocal timer
+            activity.heartbeat(*activity.info().heartbeat_details)
+            timer = loop.call_later(_BEAT_SECONDS, beat)
+
+        timer = loop.call_later(_BEAT_SECONDS, beat)
+        try:
+            with lending(runtime.store):
+                return payload(await work(runtime, request))
+        except Exception as error:
+            failure = await _failure(runtime, request.run, error)
+        finally:
+            timer.cancel()
+        # Raised out here, it has no chain of causes to carry into history.
+        raise failure
+
+    return run
+
+
+async def _failure(runtime: Runtime, run: str, error: Exception) -> ApplicationError:
+    if isinstance(error, StoreError | RPCError):
+        return ApplicationError(str(error), type=type(error).__name__)
+    try:
+        masker = await runtime.store.read(secrets.masker, run)
+    except StoreError as outage:
+        return ApplicationError(str(outage), type=type(outage).__name__)
+    patience, delay = timedelta(0), None
+    if isinstance(error, Setback):
+        patience, delay, error = error.patience, error.error.retry_after, error.error
+    elif isinstance(error, NotFound | SetupError):
+        patience, delay = ROLLING_DEPLOY, timedelta(seconds=1)
+    kind, message = type(error).__name__, masker.preview(str(error), 2_000)
+    if not isinstance(error, BramkaError):
+        patience, message = _UNEXPECTED, f"Unexpected {kind}. The worker's log has the traceback."
+        log_error(masker, f"Activity {activity.info().activity_type} raised", error)
+    left = patience.total_seconds() - _lasted(kind)
+    if isinstance(error, ModelUnavailable) and delay is None:
+        delay = timedelta(seconds=max(0.1, min(2 ** min(activity.info().attempt - 1, 5), left)))
+    elif delay and delay.total_seconds() > left:
+        left = 0
+    return ApplicationError(message, type=kind, non_retryable=left <= 0, next_retry_delay=delay)
+
+
+def _lasted(kind: str) -> float:
+    """For how many seconds attempts have been failing this way. Heartbeat details carry it between attempts."""
+    earlier = activity.info().heartbeat_details
+    since = float(earlier[1]) if earlier and earlier[0] == kind else time.time()
+    activity.heartbeat(kind, since)
+    return time.time() - since
+
+
+def writer() -> str:
+    """Names this activity: the same in each of its attempts, and another after a reset."""
+    info = activity.info()
+    return f"{info.workflow_run_id}/{info.activity_id}"
+
+
+def execution() -> str:
+    """Temporal's run id for the workflow that called this activity."""
+    return activity.info().workflow_run_id or ""

@@ -1,0 +1,196 @@
+"""The tool activity: one call, through the ledger. Temporal may retry it freely."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from temporalio import activity
+
+from bramka.activities import telemetry
+from bramka.activities.invoke import invoke
+from bramka.activities.logs import log_error
+from bramka.activities.reconciling import reconcile
+from bramka.activities.runtime import Runtime, Scope
+from bramka.activities.store import Tx, calls, denials, ledger, secrets
+from bramka.activities.store.store import patiently
+from bramka.activities.vetting import Checked, Vetting, preview
+from bramka.core import ledger as rules
+from bramka.core.calls import CallRecord, CallState
+from bramka.core.data import clip, repair_text
+from bramka.core.errors import InvalidInput, StoreError, ToolError
+from bramka.core.ledger import LINGER, MAX_TRIES, Attempt, Facts
+from bramka.core.masking import Masker
+from bramka.core.results import PAGE, Result, result_of
+from bramka.core.steps import Called, OneCall
+
+_BACKOFF_SECONDS = 0.25
+
+
+async def call(runtime: Runtime, request: OneCall) -> Called:
+    scope = await runtime.scope(request.run)
+    record, masker, facts = await runtime.store.read(_load, request.call)
+    if record.state.open:
+        runner = _Runner(runtime, scope, masker)
+        with telemetry.tool_call(scope.run, record) as finished:
+            record = await (runner.effect(record) if record.changes_state else runner.read(record, facts))
+            finished(record)
+    return Called(outcome=record.state.outcome, preview=preview(scope, record.preview))
+
+
+def _load(tx: Tx, call_id: str) -> tuple[CallRecord, Masker, Facts]:
+    record = calls.get(tx, call_id)
+    return record, secrets.masker(tx, record.run), Facts(denial=denials.covering(tx, record.agent, record.tool))
+
+
+class _NoAnswer(Exception):
+    """An attempt neither returned nor raised `ToolError`. The message is safe for the model."""
+
+    def __init__(self, message: str, ended: bool) -> None:
+        super().__init__(message)
+        self.ended = ended
+
+
+class _Runner:
+    def __init__(self, runtime: Runtime, scope: Scope, masker: Masker) -> None:
+        self._runtime, self._scope, self._masker = runtime, scope, masker
+        self._store, self._run = runtime.store, scope.run
+        self._vetting = Vetting(scope, runtime.store.key, masker)
+
+    async def effect(self, record: CallRecord) -> CallRecord:
+        record = await self._rejoin(record)
+        trouble: _NoAnswer | None = None
+        while record.state.open:
+            attempt, checked = await self._attempt(record)
+            if trouble:
+                attempt = replace(attempt, trouble=str(trouble), previous_ended=trouble.ended)
+            record = await self._claim(record, attempt)
+            if checked is None or record.state is not CallState.CLAIMED:
+                break
+            try:
+                return await self._perform(record, checked)
+            except _NoAnswer as error:
+                trouble = error
+                if attempt.idempotent and record.tries < MAX_TRIES:
+                    await asyncio.sleep(_BACKOFF_SECONDS * 2**record.tries)
+        return await reconcile(self._runtime, self._scope, record)
+
+    async def read(self, record: CallRecord, facts: Facts) -> CallRecord:
+        if activity.info().attempt > 1:
+            # Counted before it runs, so that a read which kills its worker is not tried for ever.
+            record = await self._change(record, lambda now: now.but(tries=now.tries + 1))
+        started, found = time.monotonic(), frozenset[str]()
+        try:
+            checked = await self._vetting.again(record)
+            if checked.risk is not record.risk:
+                raise InvalidInput("the tool's class has changed since the call was proposed. Propose it again.")
+            outcome = rules.screen(record, facts)
+            if outcome.state.open:
+                outcome, found = await self._read(record, checked)
+        except InvalidInput as refusal:
+            outcome = record.refused(str(refusal))
+        outcome = outcome.but(seconds=time.monotonic() - started)
+        return await self._change(record, lambda now: outcome if now.state.open else now, found, durably=False)
+
+    async def _read(self, record: CallRecord, checked: Checked) -> tuple[CallRecord, frozenset[str]]:
+        trouble = "the worker stopped while it was running"
+        for tries in range(record.tries, MAX_TRIES):
+            if tries > record.tries:
+                await asyncio.sleep(_BACKOFF_SECONDS * tries)
+            try:
+                async with asyncio.timeout(checked.policy.timeout.total_seconds()):
+                    happened, result, found = await self._invoke(record, checked)
+                return record.but(state=CallState.DONE if happened else CallState.FAILED, result=result), found
+            except (TimeoutError, _NoAnswer) as error:
+                trouble = str(error) or _timed_out(checked)
+        return record.ended(CallState.FAILED, f"Failed {MAX_TRIES} times: {trouble}."), frozenset()
+
+    async def _rejoin(self, record: CallRecord) -> CallRecord:
+        """If Temporal lost sight of an attempt that this process is still running, wait for it."""
+        running = [task for task, call_id in self._runtime.effects.items() if call_id == record.id]
+        if not running or record.quiet_at is None:
+            return record
+        await asyncio.wait(running, timeout=(record.quiet_at - LINGER - datetime.now(UTC)).total_seconds())
+        return await self._store.read(calls.get, record.id)
+
+    async def _attempt(self, record: CallRecord) -> tuple[Attempt, Checked | None]:
+        token = uuid.uuid4().hex
+        try:
+            # Rules are not asked again for a retry: they might object to the first attempt's own effect.
+            checked = await self._vetting.again(record, rules=record.state is CallState.PROPOSED)
+        except InvalidInput as refusal:
+            return Attempt(token=token, refusal=str(refusal)), None
+        policy = checked.policy
+        attempt = Attempt(
+            token=token,
+            limit=policy.limit,
+            idempotent=policy.idempotent,
+            timeout=policy.timeout,
+            once=checked.once,
+            approval=policy.live.approval if checked.risk.gated or record.gated else None,
+        )
+        return attempt, checked
+
+    async def _claim(self, record: CallRecord, attempt: Attempt) -> CallRecord:
+        # If the commit's answer is lost, the retry finds its own token, and knows that the tool has not run.
+        started = activity.info().started_time
+        return await patiently(lambda: self._store.write_durably(ledger.claim, self._run, record.id, attempt, started))
+
+    async def _perform(self, record: CallRecord, checked: Checked) -> CallRecord:
+        """The attempt is a task of its own: it outlives its timeout and this activity, to record a late result."""
+
+        async def attempt() -> CallRecord:
+            started = time.monotonic()
+            async with asyncio.timeout((checked.policy.timeout + LINGER).total_seconds()):
+                happened, result, found = await self._invoke(record, checked)
+            answered.set()
+            seconds = time.monotonic() - started
+
+            def rule(now: CallRecord) -> CallRecord:
+                reported = rules.report(now, record.token, happened, result)
+                return now if reported is now else reported.but(seconds=seconds)
+
+            return await self._change(record, rule, found)
+
+        def forget(done: asyncio.Task[CallRecord]) -> None:
+            del self._runtime.effects[done]
+            _ = done.cancelled() or done.exception()
+
+        answered = asyncio.Event()
+        task = asyncio.create_task(attempt())
+        self._runtime.effects[task] = record.id
+        task.add_done_callback(forget)
+        await asyncio.wait([task], timeout=checked.policy.timeout.total_seconds())
+        if not task.done() and not answered.is_set():
+            raise _NoAnswer(_timed_out(checked), ended=False)
+        return await asyncio.shield(task)
+
+    async def _invoke(self, record: CallRecord, checked: Checked) -> tuple[bool, Result, frozenset[str]]:
+        tool = checked.tool
+        try:
+            value = await invoke(tool.run, self._scope.tool_context(record.id), checked.arguments.values)
+        except ToolError as error:
+            return False, Result(text=clip(repair_text(str(error)), PAGE) or "The tool failed."), frozenset()
+        except Exception as error:
+            if isinstance(error, StoreError) and not record.changes_state:
+                raise
+            log_error(self._masker, f"Tool {tool.name} raised in call {record.id}", error)
+            # Only its type: an exception's text can hold credentials that the model must not see.
+            raise _NoAnswer(f"the tool raised {type(error).__name__}", ended=True) from None
+        return True, *result_of(value, tool.result_schema)
+
+    async def _change(
+        self,
+        record: CallRecord,
+        rule: Callable[[CallRecord], CallRecord],
+        found: frozenset[str] = frozenset(),
+        durably: bool = True,
+    ) -> CallRecord:
+        write = self._store.write_durably if durably else self._store.write
+        return await patiently(lambda: write(ledger.change, self._run, record.id, rule, found))
+
+
+def _timed_out(checked: Checked) -> str:
+    return f"the tool gave no answer in {checked.policy.timeout.total_seconds():g} seconds"

@@ -1,0 +1,58 @@
+"""Calling a user's function, sync or async, so that it can neither block nor stop the worker."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+from bramka.activities.store import Store
+
+_store: contextvars.ContextVar[Store] = contextvars.ContextVar("bramka.store")
+
+
+def current_store() -> Store:
+    """The worker's store, for a toolkit of ours."""
+    return _store.get()
+
+
+@contextmanager
+def lending(store: Store) -> Iterator[None]:
+    token = _store.set(store)
+    try:
+        yield
+    finally:
+        _store.reset(token)
+
+
+async def invoke(function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments)
+        value = await _in_thread(function, arguments)
+        return await value if inspect.isawaitable(value) else value
+    except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise RuntimeError(f"the function raised {type(error).__name__}") from error
+
+
+def _in_thread(function: Callable[..., Any], arguments: tuple[object, ...]) -> asyncio.Future[Any]:
+    """A thread of its own and not a pool's: one that hangs takes no slot, and does not hold up the exit."""
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            # asyncio can carry neither StopIteration nor an exit.
+            carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            outcome.set_exception(error if carried else RuntimeError(f"the function raised {type(error).__name__}"))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return asyncio.wrap_future(outcome)

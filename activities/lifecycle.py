@@ -1,0 +1,123 @@
+"""The activities at a run's two ends."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from temporalio import activity
+
+from bramka.activities import telemetry
+from bramka.activities.boundary import execution
+from bramka.activities.runtime import Runtime, Scope
+from bramka.activities.searching import searchable
+from bramka.activities.store import Tx, audit, calls, ledger, runs, secrets, transcripts
+from bramka.activities.vetting import Vetting
+from bramka.core import ids
+from bramka.core.agent import Manifest
+from bramka.core.audit import Event
+from bramka.core.calls import CallRecord
+from bramka.core.data import JsonObject, canonical, clip_bytes, repair_text
+from bramka.core.limits import Limits
+from bramka.core.masking import Masker
+from bramka.core.messages import ProposedCall
+from bramka.core.runs import Run
+from bramka.core.steps import Abandon, Begin, Begun, Finish, Finished, Nothing, Proposal, Propose
+from bramka.core.transcript import Entry, Tally, Transcript
+from bramka.core.wire import MAX_OUTPUT_BYTES, CallResult, RunResult
+
+TASK = "task"
+"""The id of a run's first message."""
+
+
+async def begin(runtime: Runtime, request: Begin) -> Begun:
+    """Freeze the agent. From here on the workflow reads only activity results, so no deploy can break its replay."""
+    live, info = runtime.agent(request.agent), activity.info()
+    agent, offer = live.agent, await live.offer()
+    specs = {tool.name: tool.spec(agent.approval) for tool in offer.tools}
+    manifest = Manifest(instructions=repair_text(offer.instructions), tools=specs)
+    run = Run(
+        id=request.run,
+        namespace=info.namespace,
+        workflow_id=info.workflow_id or "",
+        first_execution=request.first_execution,
+        workflow_type=info.workflow_type or "",
+        agent=agent.name,
+        manifest=ids.fingerprint(manifest.model_dump_json()),
+        triggered_by=request.triggered_by,
+        context=request.context,
+        limits=agent.limits.tightened(Limits.model_validate(request.limits)),
+        previews=agent.previews,
+        channels=tuple(dict.fromkeys(channel.id for channel in agent.notify)),
+        started_at=datetime.now(UTC),
+        trace=telemetry.run_context(),
+    )
+    task = request.task if request.task and request.task.strip() else None
+    run = await runtime.store.write(_begin, run, manifest, offer.withheld, task, execution())
+    runtime.remember(run)
+    return Begun(message=task and TASK, idle=run.limits.idle, searchable=await searchable(activity.client()))
+
+
+async def propose(runtime: Runtime, request: Propose) -> Proposal:
+    """A `GatedCall`'s one step. Its entry has the same id after a reset, so it is the same call."""
+    scope, entry_id = await runtime.scope(request.run), ids.entry_id("", request.run)
+    vetting = Vetting(scope, runtime.store.key, Masker())
+    proposed = ProposedCall(id="", name=request.tool, arguments=json.dumps(request.arguments))
+    vetted = await vetting.step(entry_id, 1, [proposed], "")
+    return await runtime.store.write(_propose, scope, entry_id, vetting, vetted, execution())
+
+
+async def abandon(runtime: Runtime, request: Abandon) -> Nothing:
+    await runtime.store.write_durably(ledger.abandon, await runtime.run(request.run), request.calls, request.reason)
+    return Nothing()
+
+
+async def finish(runtime: Runtime, request: Finish) -> Finished:
+    run = await runtime.run(request.run)
+    ended, result = await runtime.store.write(_finish, run, request, execution())
+    runtime.transcripts.pop(run.id, None)
+    if ended:
+        telemetry.run_ended(run, request.status)
+    return Finished(result=result)
+
+
+def _begin(tx: Tx, run: Run, manifest: Manifest, withheld: Mapping[str, str], task: str | None, by: str) -> Run:
+    if not runs.begin(tx, run, manifest, by):
+        return runs.require(tx, run.id)
+    for tool, reason in withheld.items():
+        audit.append(tx, run, Event.TOOL_WITHHELD, tool=tool, reason=reason)
+    if task:
+        transcripts.keep_message(tx, run.id, TASK, task)
+    return run
+
+
+def _propose(tx: Tx, scope: Scope, entry_id: str, vetting: Vetting, vetted: Sequence[CallRecord], by: str) -> Proposal:
+    run = scope.run
+    tx.lock(run.id)
+    runs.advance(tx, run.id, entry_id, by)
+    if done := transcripts.proposal(tx, run.id, entry_id):
+        return done
+    secrets.remember(tx, run.id, vetting.masker.secrets)
+    proposal = vetting.proposal(entry_id, "", ledger.admit(tx, run, vetted, Transcript(), run.limits.approvals))
+    transcripts.append(tx, run.id, Entry(id=entry_id, parent="", at=datetime.now(UTC), tally=Tally(turn=1)), proposal)
+    return proposal
+
+
+def _finish(tx: Tx, run: Run, request: Finish, by: str) -> tuple[bool, JsonObject]:
+    ledger.abandon(tx, run, None, f"the run ended ({request.status})", claims_too=True)
+    last = transcripts.entry(tx, run.id, request.head)
+    tally = last.tally if last else Tally()
+    trouble = request.model_dump(include={"error", "unanswered"}, exclude_defaults=True)
+    ended = runs.end(tx, run, request.status, by, steps=tally.steps, usage=tally.usage, **trouble)
+    if run.workflow_type == "GatedCall":
+        found = calls.of_entry(tx, run.id, request.head)
+        return ended, _call_result(found[0], secrets.masker(tx, run.id)).model_dump(mode="json") if found else {}
+    effects = calls.effects(tx, run.id)
+    result = RunResult(status=request.status, output="", steps=tally.steps, usage=tally.usage, effects=effects)
+    return ended, result.model_dump(mode="json")
+
+
+def _call_result(call: CallRecord, masker: Masker) -> CallResult:
+    result = masker.json(call.result.value()) if call.result else None
+    if call.result and len(canonical(result)) > MAX_OUTPUT_BYTES:
+        result = clip_bytes(masker.preview(call.result.text, MAX_OUTPUT_BYTES), MAX_OUTPUT_BYTES)
+    return CallResult(outcome=call.state.outcome, result=result)

@@ -1,0 +1,51 @@
+"""Settling an unknown call by asking the tool's `reconcile` function."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from bramka.activities.invoke import invoke
+from bramka.activities.logs import log_error
+from bramka.activities.runtime import Runtime, Scope
+from bramka.activities.store import ledger, secrets
+from bramka.activities.vetting import Vetting
+from bramka.core import ledger as rules
+from bramka.core.calls import CallRecord, CallState
+from bramka.core.errors import InvalidInput, ToolError
+from bramka.core.results import result_of
+from bramka.core.tools import Call
+
+
+async def reconcile(runtime: Runtime, scope: Scope, call: CallRecord) -> CallRecord:
+    """The call, settled if it was unknown and the outside system can tell."""
+    if call.state is not CallState.UNKNOWN:
+        return call
+    store = runtime.store
+    masker = await store.read(secrets.masker, call.run)
+    try:
+        if (await scope.live.tool(call.tool)).reconcile is None:
+            return call
+        checked = await Vetting(scope, store.key, masker).again(call, rules=False)
+    except InvalidInput:
+        return call
+    tool, ctx = checked.tool, scope.tool_context(call.id)
+    # "It never happened" is worth nothing while an attempt of ours could still make it happen.
+    quiet = call.quiet_at is not None and datetime.now(UTC) >= call.quiet_at and call.id not in runtime.effects.values()
+    question = Call(tool=tool.name, arguments=checked.arguments.values, context=ctx.context)
+    try:
+        async with asyncio.timeout(checked.policy.timeout.total_seconds()):
+            happened, value = True, tool.reconcile and await invoke(tool.reconcile, ctx, question)
+    except ToolError as error:
+        happened, value = False, f"It did not happen. {error}" if quiet else None
+    except Exception as error:
+        log_error(masker, f"The reconcile function of {tool.name} raised for call {call.id}", error)
+        return call
+    if value is None:
+        return call
+    if isinstance(value, bool):
+        # False could mean "it did not happen" as well as be the result of a call that did.
+        log_error(masker, f"The reconcile function of {tool.name}", TypeError("Return a result, not True or False."))
+        return call
+    result, found = result_of(value, tool.result_schema)
+    return await store.write_durably(
+        ledger.change, scope.run, call.id, lambda now: rules.resolve(now, happened, result, "reconcile"), found
+    )

@@ -1,0 +1,96 @@
+"""What a worker's activities share: the store, the live agents, bounded caches, and the effects under way."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache
+
+from bramka.activities.live import LiveAgent
+from bramka.activities.store import Store, runs
+from bramka.core.agent import Agent, Manifest
+from bramka.core.data import canonical
+from bramka.core.errors import DefinitionError, NotFound
+from bramka.core.runs import Run
+from bramka.core.tools import ToolContext
+from bramka.core.transcript import Transcript
+
+_TRANSCRIPT_BYTES = 48_000_000
+_RUN_BYTES = 8_000_000
+_LAST_WAIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run, with its frozen agent and the live one."""
+
+    run: Run
+    manifest: Manifest
+    live: LiveAgent
+
+    def tool_context(self, idempotency_key: str) -> ToolContext:
+        # A copy, so that no tool can change what later rules and tools trust.
+        context = self.run.model_dump(include={"context"})["context"]
+        return ToolContext(
+            workflow_id=self.run.workflow_id,
+            idempotency_key=idempotency_key,
+            context=context,
+            agent=self.run.agent,
+            run=self.run.id,
+        )
+
+
+class Runtime:
+    store: Store
+
+    def __init__(self, agents: Sequence[Agent], store_url: str | None, lock: Mapping[str, str] | None = None) -> None:
+        for name, count in Counter(agent.name for agent in agents).items():
+            if count > 1:
+                raise DefinitionError(f"{count} agents are named {name!r}. Rename one.")
+        self.agents = {agent.name: LiveAgent(agent, lock) for agent in agents}
+        self.effects: dict[asyncio.Task[Any], str] = {}
+        """The attempts that this process is still running, with their calls' ids."""
+        self._store_url = store_url
+        self._runs: LRUCache[str, Run] = LRUCache(_RUN_BYTES, lambda run: 4_000 + len(canonical(run.context)))
+        self._manifests: LRUCache[str, Manifest] = LRUCache(64)
+        self.transcripts: LRUCache[str, Transcript] = LRUCache(
+            _TRANSCRIPT_BYTES, lambda transcript: min(transcript.size + 4_000, _TRANSCRIPT_BYTES)
+        )
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for live in self.agents.values():
+                live.prepare()
+                stack.push_async_callback(live.aclose)
+            self.store = await stack.enter_async_context(await Store.open(self._store_url))
+            try:
+                yield
+            finally:
+                if self.effects:
+                    await asyncio.wait(self.effects, timeout=_LAST_WAIT_SECONDS)
+                for effect in list(self.effects):
+                    effect.cancel()
+
+    def agent(self, name: str) -> LiveAgent:
+        if name not in self.agents:
+            raise NotFound(f"Unknown agent {name!r}. This worker serves: {', '.join(self.agents) or 'none'}.")
+        return self.agents[name]
+
+    async def run(self, run_id: str) -> Run:
+        if (run := self._runs.get(run_id)) is None:
+            run = await self.store.read(runs.require, run_id)
+            self.remember(run)
+        return run
+
+    def remember(self, run: Run) -> None:
+        self._runs[run.id] = run
+
+    async def scope(self, run_id: str) -> Scope:
+        run = await self.run(run_id)
+        if (manifest := self._manifests.get(run.manifest)) is None:
+            manifest = self._manifests[run.manifest] = await self.store.read(runs.manifest, run.manifest)
+        return Scope(run, manifest, self.agent(run.agent))

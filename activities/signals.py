@@ -1,0 +1,64 @@
+"""Reading a run's signals, with the times at which Temporal recorded them, from its history."""
+
+from datetime import UTC
+
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+from temporalio.common import RawValue
+from temporalio.converter import WorkflowSerializationContext
+from temporalio.service import RPCError, RPCStatusCode
+
+from bramka.activities.store.gatekeeping import Signal
+from bramka.core.ids import fingerprint
+
+
+async def read(
+    client: Client, workflow_id: str, execution: str, after: int, names: tuple[str, ...] = ("decide", "message")
+) -> tuple[list[Signal], int]:
+    """The signals after event `after`, and the last event read."""
+    signals: list[Signal] = []
+    last = after
+    async for event in client.get_workflow_handle(workflow_id, run_id=execution).fetch_history_events():
+        if event.event_id <= after:
+            continue
+        if event.workflow_execution_signaled_event_attributes.signal_name in names:
+            signals.append(await _signal(client, workflow_id, event))
+        elif base := event.workflow_task_failed_event_attributes.base_run_id:
+            # A reset gives signals new times. The execution that it replaced has the true ones.
+            signals += await read_closed(client, workflow_id, base, event.event_id - 1, ("decide",))
+        last = event.event_id
+    return signals, last
+
+
+async def read_closed(
+    client: Client, workflow_id: str, execution: str, after: int, names: tuple[str, ...] = ("decide", "message")
+) -> list[Signal]:
+    """The same for an execution that Temporal may have deleted by now."""
+    try:
+        return (await read(client, workflow_id, execution, after, names))[0]
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+        return []
+
+
+async def _signal(client: Client, workflow_id: str, event: HistoryEvent) -> Signal:
+    sent = event.workflow_execution_signaled_event_attributes
+    context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=workflow_id)
+    converter = client.data_converter.with_context(context)
+    value = None
+    if len(sent.input.payloads) == 1:
+        # A codec that fails is an outage, and is retried. Only what is wrong after it makes a signal malformed.
+        (raw,) = await converter.decode(sent.input.payloads, [RawValue])
+        try:
+            value = converter.payload_converter.from_payload(raw.payload)
+        except Exception:
+            value = None
+    return Signal(
+        # A reset copies the events before its point, so the id leaves the execution out.
+        id=fingerprint(event.event_time.ToNanoseconds(), event.event_id)[:16],
+        name=sent.signal_name,
+        at=event.event_time.ToDatetime(UTC),
+        identity=sent.identity,
+        value=value,
+    )

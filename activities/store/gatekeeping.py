@@ -1,0 +1,155 @@
+"""The store as the gate's authority: a deadline and a verdict are each written once, both by Temporal's clock."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from bramka.activities.store import approvals, audit, calls, denials, keys, runs, secrets
+from bramka.activities.store.database import Tx
+from bramka.core import tokens
+from bramka.core.approvals import Approval
+from bramka.core.audit import Event
+from bramka.core.calls import CallRecord, CallState, Denial
+from bramka.core.data import clip
+from bramka.core.errors import InvalidInput
+from bramka.core.gate import Gate, GateState, Vote
+from bramka.core.runs import Run
+from bramka.core.tools import Risk
+from bramka.core.wire import Decision, EarlierCall, PendingApproval, Receipt, ReceiptStatus, Verdict
+
+MAX_COMMENT = 10_000
+
+
+@dataclass(frozen=True)
+class Signal:
+    id: str
+    name: str
+    at: datetime
+    """When Temporal recorded it."""
+    identity: str
+    """The sender's own claim."""
+    value: object
+    """Its one argument. `None` if it had none, several, or one that is not JSON."""
+
+
+def ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[Gate]:
+    """Open an approval for each call that has none yet."""
+    tx.lock(run.id)
+    gates = []
+    for call in (calls.get(tx, call_id) for call_id in call_ids):
+        gate = approvals.get(tx, call.approval_id)
+        if gate is None and call.state is CallState.PROPOSED:
+            gate = _new_gate(tx, run, call, now)
+            approvals.insert(tx, run, call.turn, gate)
+        gates += [gate] if gate else []
+    return gates
+
+
+def decide(tx: Tx, run: Run, signal: Signal, live_policy: Callable[[str], Approval | None]) -> Receipt:
+    """Judge one `decide` signal, once. Whatever it holds goes on record."""
+    tx.lock(run.id)
+    if judged := tx.one(Receipt, "SELECT body FROM decisions WHERE run = ? AND id = ?", run.id, signal.id):
+        return judged
+    masker = secrets.masker(tx, run.id)
+    sent = signal.value if isinstance(signal.value, dict) else {}
+    said = {
+        name: masker.preview(value, MAX_COMMENT if name == "comment" else 256)
+        for name in ("approval_id", "verdict", "approver", "comment")
+        if isinstance(value := sent.get(name), str)
+    }
+    before, gate, receipt = _judge(tx, run, signal, said.get("comment", ""), live_policy)
+    vote = gate.votes[-1] if gate and receipt.counted else None
+    audit.append(
+        tx,
+        run,
+        Event.DECISION_COUNTED if vote else Event.DECISION_IGNORED,
+        **said,
+        **({"assurance": vote.assurance, "key": vote.key} if vote else {}),
+        sent_at=signal.at,
+        identity=masker.preview(signal.identity, 256),
+        receipt=receipt.status,
+        reason=masker.text(receipt.detail),
+    )
+    request_id = sent.get("request_id")
+    request_id = clip(request_id, 128) if isinstance(request_id, str) else None
+    tx.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?)", run.id, signal.id, request_id, signal.at, receipt)
+    if before and gate:
+        _save(tx, run, before, gate)
+    return receipt
+
+
+def tick(tx: Tx, run: Run, approval_id: str, now: datetime | None) -> Gate:
+    """The approval as it stands, after reminding, escalating or expiring if `now` says so."""
+    before = approvals.require(tx, approval_id)
+    gate = before.tick(now) if now else before
+    _save(tx, run, before, gate)
+    return gate
+
+
+def receipt(tx: Tx, request_id: str) -> Receipt | None:
+    """The first one: a reset sends a signal through again."""
+    return tx.one(Receipt, "SELECT body FROM decisions WHERE request_id = ? ORDER BY at LIMIT 1", request_id)
+
+
+def _judge(
+    tx: Tx, run: Run, signal: Signal, comment: str, live_policy: Callable[[str], Approval | None]
+) -> tuple[Gate | None, Gate | None, Receipt]:
+    try:
+        decision = Decision.from_outside(signal.value)
+    except InvalidInput as error:
+        return None, None, Receipt(status=ReceiptStatus.MALFORMED, detail=str(error))
+    before = approvals.get(tx, decision.approval_id)
+    if before is None or before.run != run.id:
+        return None, None, Receipt(status=ReceiptStatus.UNKNOWN_APPROVAL, detail="this run has no such approval")
+    if late := before.closed_receipt(signal.at):
+        return None, None, late
+    vote = Vote(approver=decision.approver, verdict=decision.verdict, comment=comment, at=signal.at)
+    if decision.token:
+        try:
+            key, groups = tokens.verify(decision, before.shown, signal.at, lambda key_id: keys.get(tx, key_id))
+        except InvalidInput as error:
+            return None, None, Receipt(status=ReceiptStatus.UNAUTHORISED, detail=str(error))
+        vote = vote.but(key=key, groups=groups)
+    return before, *before.under(live_policy(before.shown.tool)).judge(vote)
+
+
+def _save(tx: Tx, run: Run, before: Gate, gate: Gate) -> None:
+    """A denial or an expiry is also the call's result."""
+    approvals.save(tx, run, before, gate)
+    if not before.pending or gate.state not in (GateState.DENIED, GateState.EXPIRED):
+        return
+    call, vote = calls.get(tx, gate.call_id), gate.deciding_vote
+    if vote is None:
+        calls.save(tx, run, call, call.ended(CallState.EXPIRED, "The approval expired, so the call did not run."))
+        return
+    comment = f" Their comment: {vote.comment}" if vote.comment else ""
+    calls.save(tx, run, call, call.ended(CallState.DENIED, f"A person denied this call, so it did not run.{comment}"))
+    if vote.verdict is Verdict.DENY_ALWAYS:
+        denial = Denial(agent=run.agent, tool=call.tool, by=vote.approver, reason=vote.comment, at=vote.at)
+        denials.add(tx, denial, call.approval_id)
+
+
+def _new_gate(tx: Tx, run: Run, call: CallRecord, now: datetime) -> Gate:
+    started = "digest = ? AND started_at IS NOT NULL AND state <> 'failed' ORDER BY started_at DESC LIMIT 3"
+    shown = PendingApproval(
+        approval_id=call.approval_id,
+        tool=call.tool,
+        arguments=call.shown,
+        rationale=call.rationale,
+        triggered_by=run.triggered_by,
+        expires_at=now + min(policy.timeout for policy in call.policies),
+        workflow_id=run.workflow_id,
+        agent=run.agent,
+        risk=call.risk or Risk.CRITICAL,
+        digest=call.digest,
+        summary=call.summary,
+        signed=any(policy.signed for policy in call.policies),
+        earlier=[
+            EarlierCall(
+                workflow_id=runs.require(tx, c.run).workflow_id, outcome=c.state.outcome, started_at=c.started_at
+            )
+            for c in calls.where(tx, started, call.digest)
+            if c.started_at
+        ],
+    )
+    return Gate(shown=shown, run=run.id, call_id=call.id, position=call.position, policies=call.policies, opened_at=now)

@@ -1,0 +1,55 @@
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+
+from bramka.testing import Harness
+from bramka.workers.devserver import dev_server
+from tests.processes import Deployment
+
+
+@pytest.fixture(scope="session")
+async def temporal():
+    """A client of a real Temporal server, shared by all tests in this process."""
+    async with dev_server() as server:
+        yield server.client
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.servers.postgres import HOW_TO_GET_IT, PostgresServer, find_postgres
+
+    if not find_postgres():
+        pytest.skip(HOW_TO_GET_IT)
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+async def harness(temporal):
+    """`await harness(agent, ...)` serves agents from a worker in this process until the test ends."""
+    async with AsyncExitStack() as stack:
+        yield lambda *agents, **options: stack.enter_async_context(Harness(*agents, temporal=temporal, **options))
+
+
+@pytest.fixture
+async def deployment(temporal, tmp_path):
+    """For real worker processes and the real command line."""
+    async with Deployment(temporal, tmp_path) as deployment:
+        yield deployment
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("BRAMKA_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,3 @@
+from bramka.workers.cli import main
+
+main()

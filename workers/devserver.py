@@ -1,0 +1,78 @@
+"""A local Temporal server with its UI, for `bramka dev`, the demo and tests."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.common import SearchAttributeKey
+from temporalio.testing import WorkflowEnvironment
+
+from bramka.core.errors import SetupError
+from bramka.core.wire import SEARCH_ATTRIBUTES
+
+SETTINGS = ("system.enableActivityEagerExecution=true", "history.transferProcessorMaxPollRPS=1000")
+"""Without these the dev server throttles a lone run. Bramka is correct either way."""
+
+_CONDA_PACKAGE = "temporalio-cli=1.7.0"
+
+
+@asynccontextmanager
+async def dev_server(
+    *,
+    database: Path | None = None,
+    port: int | None = None,
+    ui_port: int | None = None,
+    settings: Sequence[str] = SETTINGS,
+    search_attributes: bool = True,
+) -> AsyncIterator[WorkflowEnvironment]:
+    """Without `database` it keeps nothing. Without `ui_port` it has no UI."""
+    binary = await asyncio.to_thread(find_temporal)
+    try:
+        server = await WorkflowEnvironment.start_local(
+            port=port,
+            ui=ui_port is not None,
+            ui_port=ui_port,
+            search_attributes=[SearchAttributeKey.for_keyword(name) for name in SEARCH_ATTRIBUTES if search_attributes],
+            download_dest_dir=str(_cache()),
+            dev_server_existing_path=binary,
+            dev_server_database_filename=str(database) if database else None,
+            dev_server_log_level="never",
+            dev_server_startup_timeout=timedelta(seconds=60),
+            dev_server_extra_args=[part for setting in settings for part in ("--dynamic-config-value", setting)],
+        )
+    except RuntimeError as error:
+        advice = "Is its port free?" if binary else "Install the Temporal CLI (https://docs.temporal.io/cli)."
+        raise SetupError(f"Cannot start a Temporal dev server. {advice} ({str(error)[:200]})") from None
+    try:
+        yield server
+    finally:
+        await server.shutdown()
+
+
+def find_temporal() -> str | None:
+    """The Temporal CLI: from `BRAMKA_TEMPORAL_CLI`, the path, our cache or conda-forge. Else the SDK fetches it."""
+    if named := os.environ.get("BRAMKA_TEMPORAL_CLI"):
+        if not shutil.which(named):
+            raise SetupError(f"BRAMKA_TEMPORAL_CLI is {named}, which is not a program.")
+        return shutil.which(named)
+    cached = _cache() / "temporal" / "bin" / "temporal"
+    if not (shutil.which("temporal") or cached.exists()) and shutil.which("micromamba"):
+        # Installed aside and then moved, so that processes which start together see all of it or none.
+        with tempfile.TemporaryDirectory(dir=_cache()) as aside:
+            command = ["micromamba", "create", "-y", "-p", f"{aside}/env", "-c", "conda-forge", _CONDA_PACKAGE]
+            if subprocess.run(command, capture_output=True, check=False).returncode == 0:
+                cached.parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copy(f"{aside}/env/bin/temporal", aside)).replace(cached)
+    return shutil.which("temporal") or shutil.which(str(cached))
+
+
+def _cache() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bramka"
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache

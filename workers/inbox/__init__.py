@@ -1,0 +1,1 @@
+"""The inbox: a small web app in which people read and decide approvals."""

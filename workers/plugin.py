@@ -1,0 +1,64 @@
+"""The way into any Temporal worker, ours included."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from bramka.activities.pinning import read_lock
+from bramka.activities.registry import activities
+from bramka.activities.runtime import Runtime
+from bramka.core.agent import Agent
+from bramka.workers import reconciler
+from bramka.workflows import WORKFLOWS
+
+SERVICES: list[Callable[[Runtime, Client], Coroutine[Any, Any, None]]] = [reconciler.serve]
+"""Run beside the worker for as long as it does."""
+
+
+class BramkaPlugin(SimplePlugin):
+    """Adds Bramka's workflows and activities to a worker. Its converter, codec and interceptors stay as they are."""
+
+    def __init__(self, agents: Sequence[Agent], *, store: str | None = None, lock: Path | str | None = None) -> None:
+        """`store` is by default `BRAMKA_STORE`. `lock` is the path of a `bramka.lock` to enforce."""
+        self._runtime = Runtime(agents, store, read_lock(Path(lock)) if lock else None)
+        self._client: Client | None = None
+        super().__init__(
+            "bramka",
+            workflows=WORKFLOWS,
+            activities=activities(self._runtime),
+            workflow_runner=_pass_through,
+            run_context=self._running,
+        )
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        self._client = config["client"]
+        return super().configure_worker(config)
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        if self._client is None:  # A replayer runs no activities.
+            yield
+            return
+        async with self._runtime.open():
+            tasks = [asyncio.create_task(service(self._runtime, self._client)) for service in SERVICES]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+
+def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    runner = runner or SandboxedWorkflowRunner()
+    if isinstance(runner, SandboxedWorkflowRunner):
+        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("bramka", "pydantic"))
+    return runner

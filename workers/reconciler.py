@@ -1,0 +1,156 @@
+"""Closes what a run leaves open when it ends from outside, and asks again about unknown calls.
+
+A run that is terminated, times out or is reset runs no more code, so every worker looks for those. It is safe for
+several to do it at once.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from cachetools import LRUCache
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from bramka.activities import signals, telemetry
+from bramka.activities.invoke import lending
+from bramka.activities.logs import logger
+from bramka.activities.reconciling import reconcile
+from bramka.activities.runtime import Runtime
+from bramka.activities.store import Tx, approvals, calls, gatekeeping, ledger, runs
+from bramka.activities.store.gatekeeping import Signal
+from bramka.core.calls import CallRecord
+from bramka.core.data import timestamp
+from bramka.core.errors import BramkaError, NotFound
+from bramka.core.runs import Run, Status
+from bramka.core.steps import STEP_QUERY
+
+PERIOD = 3.0
+_SWEEP = 10
+"""Runs checked each period whatever Temporal's list says, which can lag, and forgets."""
+_LIST_LAG = timedelta(minutes=1)
+_UNKNOWN_PERIOD = 15.0
+_RPC_TIMEOUT = timedelta(seconds=10)
+
+_ENDED = {
+    WorkflowExecutionStatus.COMPLETED: Status.COMPLETED,
+    WorkflowExecutionStatus.FAILED: Status.FAILED,
+    WorkflowExecutionStatus.CANCELED: Status.CANCELLED,
+    WorkflowExecutionStatus.TERMINATED: Status.TERMINATED,
+    WorkflowExecutionStatus.TIMED_OUT: Status.TIMED_OUT,
+}
+
+
+async def serve(runtime: Runtime, client: Client) -> None:
+    reconciler = Reconciler(runtime, client)
+    with lending(runtime.store):
+        await asyncio.gather(
+            _every(PERIOD, reconciler.check_ended),
+            _every(PERIOD, reconciler.sweep),
+            _every(_UNKNOWN_PERIOD, reconciler.ask_about_unknowns),
+        )
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await work()
+        except Exception as error:
+            known = isinstance(error, BramkaError | RPCError)
+            logger.warning("The reconciler will try again: %s", error if known else type(error).__name__)
+        await asyncio.sleep(seconds)
+
+
+class Reconciler:
+    def __init__(self, runtime: Runtime, client: Client) -> None:
+        self._runtime, self._store, self._client = runtime, runtime.store, client
+        self._listed_until = datetime.now(UTC) - timedelta(hours=1)
+        self._checked: LRUCache[str, bool] = LRUCache(20_000)
+        self._swept_to = ""
+        self._asked_to = ""
+
+    async def check_ended(self) -> None:
+        now = datetime.now(UTC)
+        query = (
+            "WorkflowType IN ('AgentRun', 'GatedCall')"
+            " AND ExecutionStatus IN ('Terminated', 'TimedOut', 'Canceled', 'Failed')"
+            f" AND CloseTime > '{timestamp(self._listed_until - _LIST_LAG)}'"
+        )
+        async for ended in self._client.list_workflows(query, rpc_timeout=_RPC_TIMEOUT):
+            if ended.run_id not in self._checked:
+                found = await self._store.read(runs.rows, "workflow_id = ? AND status = 'running'", ended.id)
+                if all([await self._check(row.run, reset=True) for row in found]):
+                    self._checked[ended.run_id] = True
+        self._listed_until = now
+
+    async def sweep(self) -> None:
+        page = "status = 'running' AND id > ? ORDER BY id LIMIT ?"
+        found = await self._store.read(runs.rows, page, self._swept_to, _SWEEP)
+        self._swept_to = found[-1].run.id if len(found) == _SWEEP else ""
+        for row in found:
+            await self._check(row.run, reset=await self._store.read(_left_behind, row.run.id, row.head))
+
+    async def ask_about_unknowns(self) -> None:
+        found = await self._store.read(calls.where, "state = 'unknown' AND id > ? ORDER BY id LIMIT 50", self._asked_to)
+        self._asked_to = found[-1].id if len(found) == 50 else ""
+        for call in found:
+            with suppress(NotFound):  # Another worker's agent.
+                await reconcile(self._runtime, await self._runtime.scope(call.run), call)
+
+    async def _check(self, run: Run, reset: bool) -> bool:
+        """Say whether the check was conclusive."""
+        if run.namespace != self._client.namespace:
+            return True
+        latest = await self._latest(run)
+        if latest is None or latest.status in _ENDED:
+            await self._close(run, latest)
+            return True
+        return not reset or await self._close_other_branches(run)
+
+    async def _latest(self, run: Run) -> WorkflowExecutionDescription | None:
+        """The run's current execution. `None` if Temporal has forgotten it, or its workflow id names a new run."""
+        try:
+            latest = await self._client.get_workflow_handle(run.workflow_id).describe(rpc_timeout=_RPC_TIMEOUT)
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            return None
+        return latest if latest.raw_info.first_run_id in (run.first_execution, "") else None
+
+    async def _close(self, run: Run, latest: WorkflowExecutionDescription | None) -> None:
+        status = _ENDED[latest.status] if latest and latest.status else Status.TERMINATED
+        execution = latest.run_id if latest else run.first_execution
+        unread = await signals.read_closed(self._client, run.workflow_id, execution, 0, ("decide",))
+        if await self._store.write_durably(_close, run, status, execution, unread):
+            telemetry.run_ended(run, status)
+
+    async def _close_other_branches(self, run: Run) -> bool:
+        """After a reset, close the approvals and claims of steps that the workflow is no longer on."""
+        # The store first and the workflow second. An approval or a claim exists only once a workflow has its step,
+        # so if the workflow is on another step afterwards, it is not coming back to this one.
+        asked = await self._store.read(_asked_or_claimed, run.id)
+        if not asked or run.workflow_type == "GatedCall":  # A GatedCall comes back to the same call.
+            return True
+        try:
+            head = await self._client.get_workflow_handle(run.workflow_id).query(STEP_QUERY, rpc_timeout=_RPC_TIMEOUT)
+        except (RPCError, WorkflowQueryFailedError):
+            return False
+        stale = [call.id for call in asked if call.entry != head]
+        await self._store.write_durably(ledger.abandon, run, stale, "the run was reset", claims_too=True)
+        return True
+
+
+def _asked_or_claimed(tx: Tx, run: str) -> list[CallRecord]:
+    return [call for call in calls.unfinished(tx, run) if call.started_at or approvals.get(tx, call.approval_id)]
+
+
+def _left_behind(tx: Tx, run: str, head: str) -> bool:
+    return any(call.entry != head for call in _asked_or_claimed(tx, run))
+
+
+def _close(tx: Tx, run: Run, status: str, execution: str, unread: list[Signal]) -> bool:
+    ledger.abandon(tx, run, None, f"the run ended ({status})", claims_too=True)
+    for signal in unread:
+        gatekeeping.decide(tx, run, signal, lambda _: None)
+    return runs.end(tx, run, status, execution)

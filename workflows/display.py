@@ -1,0 +1,84 @@
+"""What the Temporal UI shows of a run. It renders Markdown, so text from a user, a model or a tool is fenced."""
+
+import json
+import re
+import shlex
+from datetime import datetime
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from bramka.core.data import clip, clip_bytes, visible
+from bramka.core.steps import PlannedCall
+from bramka.core.wire import SEARCH_ATTRIBUTES, PendingApproval, Phase
+from bramka.workflows.progress import Progress
+
+AGENT, PHASE, WAITING_TOOL = map(SearchAttributeKey.for_keyword, SEARCH_ATTRIBUTES)
+
+_DETAILS_BYTES = 19_000
+
+
+class Display:
+    def __init__(self) -> None:
+        self._indexed: tuple[Phase, str | None] | None = None
+
+    def show(self, progress: Progress, phase: Phase) -> None:
+        workflow.set_current_details(_details(progress, phase))
+        tool = next((approval.tool for approval in progress.open.values()), None)
+        if progress.searchable and self._indexed != (phase, tool):
+            self._indexed = (phase, tool)
+            waiting = WAITING_TOOL.value_set(tool) if tool else WAITING_TOOL.value_unset()
+            workflow.upsert_search_attributes([AGENT.value_set(progress.agent), PHASE.value_set(phase.value), waiting])
+
+
+def call_summary(call: PlannedCall) -> str:
+    return _code(f"{call.tool} {call.preview}".strip())
+
+
+def timer_summary(progress: Progress, at: datetime) -> str:
+    approval = next((progress.open[call] for call, wake in progress.wake_at.items() if wake == at), None)
+    if approval and approval.expires_at == at:
+        return f"The approval of {_code(approval.tool)} expires"
+    return "Remind or escalate"
+
+
+def _details(progress: Progress, phase: Phase) -> str:
+    text = f"Agent {_code(progress.agent)} is {phase}."
+    for count, approval in enumerate(progress.open.values()):
+        section = _approval(approval)
+        if len(json.dumps(text + section)) > _DETAILS_BYTES:
+            return f"{text}\n\n{len(progress.open) - count} more wait: see the `pending` query."
+        text += section
+    return text
+
+
+def _approval(approval: PendingApproval) -> str:
+    decision = {"approval_id": approval.approval_id, "verdict": "approve", "approver": "YOUR NAME"}
+    if approval.signed:
+        decision["token"] = "YOUR SIGNED TOKEN"
+    target = f"--namespace {shlex.quote(workflow.info().namespace)} --workflow-id={shlex.quote(approval.workflow_id)}"
+    arguments = json.dumps(approval.arguments, ensure_ascii=False, indent=2)
+    shown = clip_bytes(arguments, 6_000)
+    parts = [
+        f"### {_code(approval.tool)} waits for approval until {approval.expires_at:%Y-%m-%d %H:%M:%S} UTC",
+        approval.summary and _code(approval.summary),
+        _block(shown),
+        shown != arguments and "**These arguments are cut short.** Read them whole in the `pending` query.",
+        *(f"**An identical call is {e.outcome}** in {_code(e.workflow_id)}." for e in approval.earlier),
+        f"Class: {approval.risk}. Triggered by {_code(approval.triggered_by)}.",
+        approval.rationale and "The agent's own claim, which nothing has checked:",
+        approval.rationale and _block(clip_bytes(approval.rationale, 2_000)),
+        "To decide, send the signal `decide`, with the verdict `approve`, `deny` or `deny_always`:",
+        _block(f"temporal workflow signal {target} --name decide \\\n  --input '{json.dumps(decision)}'"),
+    ]
+    return "".join(f"\n\n{part}" for part in parts if part)
+
+
+def _code(text: str) -> str:
+    line = clip(visible(text, keep=""), 240).replace("`", "'")
+    return f"`{clip_bytes(line, 300)}`"
+
+
+def _block(text: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 3)
+    return f"{fence}\n{visible(text)}\n{fence}"

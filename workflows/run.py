@@ -1,0 +1,145 @@
+"""What `AgentRun` and `GatedCall` share: the start, signals, queries, continue-as-new, and every way to end."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
+
+from bramka.core import steps
+from bramka.core.data import JsonObject
+from bramka.core.runs import Status
+from bramka.core.wire import Phase, RunInput, RunState, Start
+from bramka.workflows import inputs
+from bramka.workflows.activities import execute
+from bramka.workflows.display import Display
+from bramka.workflows.gate import Gate
+from bramka.workflows.progress import Progress
+
+MAX_EVENTS = 2_000
+MAX_HISTORY_BYTES = 10_000_000
+
+
+class DurableRun:
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.gate = Gate(self.progress, self.show)
+        self.start: Start | None = None
+        """The caller's input. It is `None` after continue-as-new."""
+        self.effect: asyncio.Task[object] | None = None
+        self._display = Display()
+        self._ended = False
+
+    async def work(self) -> str:
+        """Do the run's work from wherever `progress` stands, and return its status."""
+        raise NotImplementedError
+
+    # A named handler drops or fails on arguments that it cannot convert. This one gets them raw.
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, args: Sequence[RawValue]) -> None:
+        if name == "close":
+            self.progress.closing = True
+        elif name in ("decide", "message"):
+            self.gate.signalled(name)
+
+    @workflow.query(description="The approvals that wait for a `decide` signal.")
+    def pending(self) -> list[JsonObject]:
+        return [approval.model_dump(mode="json") for approval in self.progress.open.values()]
+
+    @workflow.query(description="The phase, the turns finished and the latest answer.")
+    def state(self) -> JsonObject:
+        phase = Phase.WORKING if self._phase() is Phase.IDLE and self.gate.hearing else self._phase()
+        return RunState(phase=phase, turns=self.progress.turns, output=self.progress.output).model_dump(mode="json")
+
+    @workflow.query(name=steps.STEP_QUERY)
+    def step(self) -> str:
+        return self.progress.head
+
+    async def live(self, kind: type[Start], raw: Sequence[object]) -> JsonObject:
+        self.start = inputs.read(kind, raw, self.progress)
+        keeper = None
+        try:
+            if self.start:
+                await self._begin(self.start)
+            self.show()
+            keeper = asyncio.create_task(self.gate.keep())
+            work = asyncio.create_task(self.work())
+            try:
+                done, _ = await workflow.wait([work, keeper], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                work.cancel()
+            status = done[0].result()  # The keeper only ever ends by failing.
+        except (ActivityError, asyncio.CancelledError) as error:
+            raise await self._break_off(error, begun=keeper is not None) from None
+        return await self._finish(status)
+
+    async def wait(self, condition: Callable[[], bool], until: datetime | None = None) -> None:
+        """A wait that may be long. Only call it with no activity under way, because it may continue as new."""
+        await workflow.wait_condition(
+            lambda: condition() or _history_is_long(),
+            timeout=until - workflow.now() if until else None,
+            timeout_summary="The chat ends if no message comes",
+        )
+        if not condition():
+            await self.renew_if_long()
+
+    async def renew_if_long(self) -> None:
+        if _history_is_long():
+            await self.gate.hand_over()
+            workflow.continue_as_new(inputs.carry(self.progress))
+
+    def show(self) -> None:
+        self._display.show(self.progress, self._phase())
+
+    def _phase(self) -> Phase:
+        progress = self.progress
+        if self._ended or (progress.idle_until and not progress.messages):
+            return Phase.IDLE
+        return Phase.WAITING if progress.open else Phase.WORKING
+
+    async def _begin(self, start: Start) -> None:
+        begun = await execute(steps.BEGIN, inputs.begin(start, self.progress.run), summary="Freeze the agent")
+        self.progress.idle, self.progress.searchable = begun.idle, begun.searchable
+        self.progress.messages = [begun.message] if begun.message else []
+        self.progress.chat = isinstance(start, RunInput) and start.chat
+
+    async def _break_off(self, error: BaseException, begun: bool) -> BaseException:
+        """Close the record of a run that was cancelled or cannot work, and give the error to end it with."""
+        cause = error.cause if isinstance(error, ActivityError) else None
+        cancelled = is_cancelled_exception(error)
+        message = "" if cancelled else getattr(cause, "message", str(error))
+        if begun or cancelled:
+            with suppress(ActivityError):
+                if self.progress.open or self.effect:
+                    await self.gate.abandon("the run was cancelled" if cancelled else "the run failed")
+                if self.effect:
+                    await workflow.wait([self.effect])
+                await self._finish(Status.CANCELLED if cancelled else Status.FAILED, message)
+        if cancelled:
+            return error
+        kind = cause.type if isinstance(cause, ApplicationError) else None
+        return ApplicationError(message, type=kind, non_retryable=True)
+
+    async def _finish(self, status: str, error: str = "") -> JsonObject:
+        progress = self.progress
+        progress.chat = False
+        request = steps.Finish(
+            run=progress.run, status=status, head=progress.head, error=error, unanswered=len(progress.messages)
+        )
+        finished = await execute(steps.FINISH, request, summary=f"Close the record: {status}")
+        await self.gate.shut(rounds=3)
+        self._ended, progress.open = True, {}
+        self.show()
+        return finished.result
+
+
+def _history_is_long() -> bool:
+    info = workflow.info()
+    return (
+        info.get_current_history_length() > MAX_EVENTS
+        or info.get_current_history_size() > MAX_HISTORY_BYTES
+        or info.is_continue_as_new_suggested()
+    )
