@@ -1,0 +1,138 @@
+"""What all commands share: their common flags, an open store or client, and printing that keeps text as text."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from bramka.activities.store import Store, Tx
+    from bramka.workers.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The panels of `bramka --help`: give one as a command's `rich_help_panel`.
+RUN = "Run"
+DECIDE = "Decide"
+RECORDS = "Records"
+REVIEW = "Review"
+
+AppTarget = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module that defines agents.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's workflow id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+TaskQueue = Annotated[str, typer.Option("--task-queue", envvar="BRAMKA_TASK_QUEUE", help="The Temporal task queue.")]
+By = Annotated[
+    str | None,
+    typer.Option("--by", envvar="BRAMKA_USER", help="Your name, for the record. By default your login name."),
+]
+
+_PIPE_WIDTH = 100_000  # Nothing is wrapped in a pipe, so that grep sees whole lines.
+
+
+def who(by: str | None) -> str:
+    """The name that `--by` stands for."""
+    try:
+        name = (getpass.getuser() if by is None else by).strip()
+    except (KeyError, OSError):  # A container's user may have no name.
+        name = ""
+    if not name:
+        raise typer.BadParameter("give your name, for the record.", param_hint="--by")
+    return name
+
+
+def with_store(work: Callable[[Store], Awaitable[T]]) -> T:
+    """Run `work` with the store open. It needs no Temporal server."""
+    import asyncio
+
+    from bramka.activities.store import Store
+
+    async def opened() -> T:
+        async with await Store.open() as store:
+            return await work(store)
+
+    return asyncio.run(opened())
+
+
+def read(work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """One transaction, for a command that needs no more."""
+    return with_store(lambda store: store.read(work, *args, **kwargs))
+
+
+def write(work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    return with_store(lambda store: store.write_durably(work, *args, **kwargs))
+
+
+def with_client(work: Callable[[Client, Store], Awaitable[T]], task_queue: str = "bramka") -> T:
+    """Run `work` with a connection to Temporal, and the store open."""
+    from bramka.workers import connection
+    from bramka.workers.client import Client
+
+    async def connected(store: Store) -> T:
+        return await work(Client(await connection.connect(), store, task_queue), store)
+
+    return with_store(connected)
+
+
+@cache
+def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def plain(value: object, style: str = "", keep: str = "\n") -> Text:
+    """Any value as text that a terminal shows and does not obey. A time is in UTC, and a structure is JSON."""
+    from rich.text import Text
+
+    from bramka.core.data import readable, visible
+
+    if isinstance(value, datetime):
+        value = f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+    elif isinstance(value, dict | list | tuple):
+        value = readable(value)
+    return Text(visible("" if value is None else str(value), keep), style=style)
+
+
+def say(value: object, style: str = "", *, stderr: bool = False) -> None:
+    """Print text as it is, for the terminal to wrap. Remarks that are not a command's result go to `stderr`."""
+    console(stderr).print(plain(value, style), soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    """One line of ASCII, so that it holds no control character either. A pydantic model will do."""
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value)), flush=True)
+
+
+def print_rows(
+    rows: Iterable[T], columns: Mapping[str, Callable[[T], Any]], *, as_json: bool = False, empty: str = "None."
+) -> None:
+    """A table, or each row whole as JSON. Nothing is cut, and a column whose title ends in "id" is never wrapped."""
+    if as_json:
+        for row in rows:
+            print_json(row)
+        return
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title in columns:
+        table.add_column(title, overflow="fold", no_wrap=title.lower().split()[-1] == "id")
+    for row in rows:
+        table.add_row(*(plain(cell(row), keep="") for cell in columns.values()))
+    if table.row_count:
+        console().print(table)
+    else:
+        say(empty, stderr=True)
