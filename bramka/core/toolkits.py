@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from bramka.core.about import About
+from bramka.core.data import JsonObject
 from bramka.core.egress import Egress
+from bramka.core.lock import pin_hash
 from bramka.core.tools import Tool, ToolContext
 
 
@@ -19,6 +22,13 @@ class Terms:
     fresh: bool = False
     """Look at the source again, because a run is starting or a call is about to run."""
 
+    def objection(self, name: str, definition: JsonObject) -> str | None:
+        """Why the outside definition that is pinned as `name` must be withheld, or `None`."""
+        if self.lock is None or self.lock.get(name) == pin_hash(definition):
+            return None
+        problem = "has changed since it was pinned" if name in self.lock else "is not pinned"
+        return f"{name} {problem} in bramka.lock. A person must review it and run `bramka pin`."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Offer:
@@ -27,10 +37,15 @@ class Offer:
     """Added to the agent's own when a run starts."""
     withheld: Mapping[str, str] = field(default_factory=dict)
     """Why something is not offered, by its tool name. This goes on record."""
+    pins: Mapping[str, JsonObject] = field(default_factory=dict)
+    """Each outside definition as it is now, withheld or not, for `bramka pin`. A name is a path: "skill/tax"."""
 
 
 class Toolkit(ABC):
     """Goes in an agent's `tools`, beside single tools."""
+
+    about: About | None = None
+    """Answers for all of its tools. The fields that a tool's own `about` states replace these."""
 
     @abstractmethod
     async def offer(self, terms: Terms) -> Offer:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
+from bramka.core.about import About
 from bramka.core.approvals import Approval
 from bramka.core.data import Frozen, JsonObject
 from bramka.core.errors import DefinitionError
@@ -96,6 +97,7 @@ class ToolOptions(TypedDict, total=False):
     once: Rule[object] | None
     reconcile: Reconcile | None
     polls: bool
+    about: About | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -132,6 +134,8 @@ class Tool:
     """Asks the outside system about an unknown call: returns its result, or raises `ToolError` if it never happened."""
     polls: bool = False
     """The same call with the same result is normal for this tool, and is not circling."""
+    about: About | None = None
+    """Its answers for `bramka check`."""
 
     def __post_init__(self) -> None:
         if flaw := self._flaw():
@@ -148,6 +152,8 @@ class Tool:
             return "timeout must be a timedelta, above zero and at most one day"
         if self.approval is not None and not isinstance(self.approval, Approval):
             return "approval must be an Approval"
+        if self.about is not None and not isinstance(self.about, About):
+            return "about must be an About"
         if self.approval and not (self.risk.gated or self.classify):
             return f"approval= has no effect on Risk.{self.risk.name}. Use Risk.IRREVERSIBLE or Risk.CRITICAL"
         if self.risk is Risk.READ and (self.once or self.reconcile):
