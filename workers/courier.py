@@ -1,0 +1,116 @@
+"""Delivers notices, at least once each. Every worker runs it, and leases keep them from sending the same one.
+
+It shares nothing with the gate but the store, and holds no transaction while it sends.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+from temporalio.client import Client
+
+from bramka.activities.logs import logger
+from bramka.activities.runtime import Runtime
+from bramka.activities.store import Store, notices
+from bramka.core.data import visible
+from bramka.core.errors import BramkaError
+from bramka.core.notices import GIVE_UP_AFTER, INBOX_PORT, Channel, Notice, pause_after
+
+POLL_SECONDS = 1.0
+SEND_SECONDS = 15.0
+LEASE = timedelta(seconds=30)
+_AT_ONCE = 4
+"""Deliveries under way for one channel, in one worker."""
+_SWEEP_SECONDS = 3600
+
+
+async def serve(runtime: Runtime, client: Client) -> None:
+    store = runtime.store
+    lanes = {
+        (name, channel.id): Lane(store, name, channel)
+        for name, live in runtime.agents.items()
+        for channel in live.agent.notify
+    }
+
+    async def wake_lanes() -> None:
+        for key in await store.read(notices.due, datetime.now(UTC)) & lanes.keys():
+            lanes[key].wake.set()
+
+    async def sweep() -> None:
+        if dropped := await store.write(notices.drop_unclaimed, datetime.now(UTC) - GIVE_UP_AFTER):
+            logger.warning("Dropped %d notices for channels that no worker has any more.", dropped)
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_after_each(_SWEEP_SECONDS, sweep))
+        if lanes:
+            tasks.create_task(_after_each(POLL_SECONDS, wake_lanes))
+        for lane in list(lanes.values()) * _AT_ONCE:
+            tasks.create_task(lane.serve())
+
+
+class Lane:
+    """One agent's channel. Each has its own tasks, so a dead endpoint holds up no other."""
+
+    def __init__(self, store: Store, agent: str, channel: Channel) -> None:
+        self._store, self._agent, self._channel = store, agent, channel
+        self.wake = asyncio.Event()
+
+    async def serve(self) -> None:
+        while True:
+            await self.wake.wait()
+            self.wake.clear()
+            async with _surviving():
+                while held := await self._lease():
+                    await self._deliver(held)
+
+    async def _lease(self) -> notices.Lease | None:
+        now = datetime.now(UTC)
+        return await self._store.write(notices.lease, self._agent, self._channel.id, now, now + LEASE)
+
+    async def _deliver(self, held: notices.Lease) -> None:
+        inbox_url = os.environ.get("BRAMKA_INBOX_URL", "").strip() or f"http://127.0.0.1:{INBOX_PORT}"
+        try:
+            async with asyncio.timeout(SEND_SECONDS):
+                await self._channel.send(Notice.of(held.record, inbox_url))
+        except asyncio.CancelledError:
+            # The worker is stopping. The next one need not wait for the lease to run out.
+            async with _surviving():
+                await self._store.write(notices.postpone, held, datetime.now(UTC))
+            raise
+        except Exception as error:
+            await self._failed(held, error)
+        else:
+            await self._store.write(notices.finish, held)
+
+    async def _failed(self, held: notices.Lease, error: Exception) -> None:
+        now, pause = datetime.now(UTC), pause_after(held.failures + 1)
+        if now - held.record.at > GIVE_UP_AFTER:
+            await self._store.write(notices.finish, held)
+            then = "Giving up"
+        else:
+            await self._store.write(notices.postpone, held, now + pause)
+            then = f"Trying again in {pause.total_seconds():.0f} s"
+        what = f"{held.record.event} of run {visible(held.record.workflow_id, keep='')}"
+        logger.warning("Could not send %s to %s: %s. %s.", what, held.channel, _cause(error), then)
+
+
+async def _after_each(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        async with _surviving():
+            await work()
+
+
+@asynccontextmanager
+async def _surviving() -> AsyncIterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("The courier will try again: %s", _cause(error))
+
+
+def _cause(error: Exception) -> str:
+    """Another library's message may quote a URL that is a secret."""
+    return str(error) if isinstance(error, BramkaError) else type(error).__name__
