@@ -1,7 +1,9 @@
 """A model that hands over to the next when it stays unavailable."""
 
+import math
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
 from bramka.activities.models.claude import Claude
@@ -12,6 +14,16 @@ from bramka.core.models import Model, Request
 
 REST_SECONDS = 60.0
 """How long a model that was given up on is left alone, so that not every step waits for it."""
+
+
+@dataclass
+class _Outage:
+    """What this worker knows of a model's trouble, by the monotonic clock."""
+
+    since: float = math.inf
+    asked_until: float = -math.inf
+    """The end of the wait that its server asked for."""
+    rests_until: float = -math.inf
 
 
 def as_model(model: str | Model) -> Model:
@@ -36,8 +48,7 @@ class Fallback(Model):
         self.patience = checked_duration(self, "patience", longest if patience is None else patience)
         # Or the run would fail before the second model was asked.
         self._after = min(checked_duration(self, "after", after), self.patience / (2 * len(models))).total_seconds()
-        self._down_since: dict[int, float] = {}
-        self._rests_until: dict[int, float] = {}
+        self._outages = [_Outage() for _ in models]
 
     def __repr__(self) -> str:
         return f"Fallback({', '.join(model.name for model in self._models)})"
@@ -62,26 +73,31 @@ class Fallback(Model):
         allowed = [i for i, model in enumerate(self._models) if model.sees_personal_data or not request.personal_data]
         if not allowed:
             raise not_for_personal_data(self)
-        rested = [i for i in allowed if self._rests_until.get(i, 0) <= time.monotonic()]
         failures = []
-        for i in rested or allowed:
+        for i in self._worth_asking(allowed):
             asked = time.monotonic()
             try:
                 reply = await self._models[i].reply(request)
             except ModelUnavailable as failure:
-                if not self._gives_up_on(i, asked, failure):
+                if not self._gives_up(self._outages[i], asked, failure):
                     raise
-                failures.append(failure)
+                failures.append(str(failure))
             else:
-                self._down_since.pop(i, None)
-                self._rests_until.pop(i, None)
+                self._outages[i] = _Outage()
                 return reply if reply.model else reply.but(model=self._models[i].name)
-        soonest = min(failure.retry_after or timedelta(0) for failure in failures)
-        raise ModelUnavailable("; ".join(map(str, failures)), soonest or None)
+        wait = min(self._outages[i].asked_until for i in allowed) - time.monotonic()
+        raise ModelUnavailable("; ".join(failures), timedelta(seconds=wait) if wait > 0 else None)
 
-    def _gives_up_on(self, i: int, asked: float, failure: ModelUnavailable) -> bool:
-        now, wait = time.monotonic(), (failure.retry_after or timedelta(0)).total_seconds()
-        if now + wait - self._down_since.setdefault(i, asked) < self._after:
+    def _worth_asking(self, allowed: list[int]) -> list[int]:
+        now = time.monotonic()
+        willing = [i for i in allowed if self._outages[i].asked_until <= now]
+        return [i for i in willing if self._outages[i].rests_until <= now] or willing or allowed
+
+    def _gives_up(self, outage: _Outage, asked: float, failure: ModelUnavailable) -> bool:
+        now = time.monotonic()
+        outage.since = min(outage.since, asked)
+        free_at = now + (failure.retry_after or timedelta(0)).total_seconds()
+        if free_at - outage.since < self._after:
             return False
-        self._rests_until[i] = now + max(wait, REST_SECONDS)
+        outage.asked_until, outage.rests_until = free_at, now + REST_SECONDS
         return True

@@ -8,6 +8,8 @@ from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any
 
+from pydantic_core import to_json
+
 from bramka.core.data import JsonObject, clip, repair_text, visible
 from bramka.core.errors import ContextOverflow, DefinitionError, ModelError, ModelUnavailable, SetupError
 from bramka.core.models import Model, Request
@@ -51,6 +53,10 @@ class Provider(Model):
             raise self._flaw("sees_personal_data must be True or False")
         if taken := sorted(self.options.keys() & set(reserved)):
             raise self._flaw(f"options= cannot set {', '.join(taken)}")
+        try:
+            to_json(self.options)
+        except ValueError:
+            raise self._flaw("options= must hold only JSON values") from None
         self._check_tokens("max_tokens", max_tokens)
         if context_window is not None:
             self._check_tokens("context_window", context_window)

@@ -34,7 +34,7 @@ _LABEL = re.compile(
     r"[ \d]{0,4}(?:[*_`]{1,3} ?:|:(?P=bold)?)",
     re.IGNORECASE | re.MULTILINE,
 )
-_INNER_THOUGHT = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
+_INNER_THOUGHT = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"^[ \t]*```[\w-]*[ \t]*$", re.MULTILINE)
 _OPENING = re.compile(r"\s*(?:```[\w-]*|`)?\s*")
 _NAME = re.compile(r"[\s`*\"'\[]*([\w.-]*[\w-])[`*\"'\]. \t]*")

@@ -1,6 +1,7 @@
 """The real SDK against the strict loopback server. The replies are scripted."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -25,6 +26,8 @@ PAY = Use("refund", {"cents": 1200})
 
 @pytest.fixture
 def server(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+        monkeypatch.delenv(name)
     with AnthropicServer([]) as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
@@ -256,6 +259,7 @@ async def test_a_users_vertex_client_is_used_without_its_retries_or_span_and_lef
     "arguments",
     [
         {"options": {"temperature": 0}},
+        {"options": {"metadata": object()}},
         {"max_tokens": 0},
         {"patience": 60},
         {"cache": "1d"},

@@ -83,7 +83,18 @@ async def test_with_all_unavailable_the_shortest_wait_is_passed_on(servers, both
     servers[1].play([Fail(503, retry_after=20)])
     with pytest.raises(ModelUnavailable, match=r"429.*503") as caught:
         await Fallback(*both).reply(ask())
-    assert caught.value.retry_after == timedelta(seconds=20)
+    assert timedelta(seconds=10) < caught.value.retry_after <= timedelta(seconds=20)
+
+
+async def test_a_long_wait_for_the_second_does_not_outlast_the_firsts_outage(servers, both):
+    servers[0].play([Fail(529), "First."])
+    servers[1].play(["Second.", Fail(429, retry_after=3600)])
+    model = Fallback(*both, after=timedelta(0))
+    await model.reply(ask())
+    with pytest.raises(ModelUnavailable) as caught:
+        await model.reply(ask())
+    assert caught.value.retry_after is None
+    assert (await model.reply(ask())).text == "First."
 
 
 async def test_personal_data_goes_only_to_a_model_that_may_see_it_even_when_that_one_is_down(servers, both):

@@ -66,6 +66,7 @@ def test_all_after_final_answer_is_the_answer(written, answer):
     [
         "",
         "I have refunded you.",
+        f"<think>I could write:\n{CLEAN}",
         'Action: refund\nAction Input: {"cents": 12',
         "Action: refund\nAction Input: {'cents': 12}",
         'Action: refund\nAction Input: {"cents": NaN}',
