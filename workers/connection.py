@@ -1,9 +1,15 @@
 """Connecting to Temporal with the SDK's own settings: `TEMPORAL_*` variables and profiles."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
 
 from bramka.core.errors import SetupError
+
+_ADVICE = "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials."
 
 
 async def connect() -> Client:
@@ -19,3 +25,17 @@ async def connect() -> Client:
         raise SetupError(
             f"Cannot reach Temporal at {address} ({cause}). Start one with `bramka dev`, or set TEMPORAL_ADDRESS."
         ) from None
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn Temporal's refusal, or its loss, into one line."""
+    try:
+        yield
+    except RPCError as error:
+        raise SetupError(f"Temporal answered {error.status.name}: {error.message[:300]} {_ADVICE}") from None
+    except RuntimeError as error:
+        if not str(error).startswith("Worker validation failed"):  # The SDK has no type for this.
+            raise
+        cause = " ".join(str(error).split())[:300]
+        raise SetupError(f"Temporal does not accept this worker. {_ADVICE} ({cause})") from None

@@ -8,9 +8,13 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
 
 import typer
+
+from bramka.core.data import readable, repair_text, visible
+from bramka.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -36,7 +40,12 @@ By = Annotated[
     str | None,
     typer.Option("--by", envvar="BRAMKA_USER", help="Your name, for the record. By default your login name."),
 ]
+Comment = Annotated[str, typer.Option("--comment", callback=repair_text, help="Why, for the record.")]
+KeyFile = Annotated[
+    Path | None, typer.Option("--key", envvar="BRAMKA_KEY", help="Sign decisions with the private key in this file.")
+]
 
+_MAX_KEY_BYTES = 64_000
 _PIPE_WIDTH = 100_000  # Nothing is wrapped in a pipe, so that grep sees whole lines.
 
 
@@ -48,7 +57,17 @@ def who(by: str | None) -> str:
         name = ""
     if not name:
         raise typer.BadParameter("give your name, for the record.", param_hint="--by")
-    return name
+    return repair_text(name)
+
+
+def read_key(file: Path) -> bytes:
+    try:
+        with file.expanduser().open("rb") as opened:
+            return opened.read(_MAX_KEY_BYTES)
+    except OSError as error:
+        # BRAMKA_KEY may have been given the key itself, which must not be printed.
+        named = "the key" if "KEY-----" in str(file) else str(file)
+        raise InvalidInput(f"Cannot read {named}: {error.strerror}. Give the path of a PEM file.") from None
 
 
 def with_store(work: Callable[[Store], Awaitable[T]]) -> T:
@@ -79,7 +98,9 @@ def with_client(work: Callable[[Client, Store], Awaitable[T]], task_queue: str =
     from bramka.workers.client import Client
 
     async def connected(store: Store) -> T:
-        return await work(Client(await connection.connect(), store, task_queue), store)
+        temporal = await connection.connect()
+        with connection.explained():
+            return await work(Client(temporal, store, task_queue), store)
 
     return with_store(connected)
 
@@ -95,8 +116,6 @@ def console(stderr: bool = False) -> Console:
 def plain(value: object, style: str = "", keep: str = "\n") -> Text:
     """Any value as text that a terminal shows and does not obey. A time is in UTC, and a structure is JSON."""
     from rich.text import Text
-
-    from bramka.core.data import readable, visible
 
     if isinstance(value, datetime):
         value = f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"

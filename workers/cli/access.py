@@ -1,0 +1,163 @@
+"""Commands for what may run and who may decide: standing denials and approvers' keys."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bramka.core.data import repair_text
+from bramka.core.errors import InvalidInput
+from bramka.workers.cli import shell
+
+commands = typer.Typer()
+denial_commands = typer.Typer(help="List, add and lift standing denials.", no_args_is_help=True)
+key_commands = typer.Typer(help="List, make, add and revoke approvers' keys.", no_args_is_help=True)
+commands.add_typer(denial_commands, name="denials", rich_help_panel=shell.DECIDE)
+commands.add_typer(key_commands, name="keys", rich_help_panel=shell.DECIDE)
+
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent's name, or '*' for every agent.")]
+ToolName = Annotated[str, typer.Argument(metavar="TOOL", help="A tool's name, or '*' for every tool.")]
+Approver = Annotated[
+    str, typer.Argument(metavar="APPROVER", help="Whose key it is, or '*' for a service that may name anyone.")
+]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", help="A group of theirs, or one that a service may vouch for. Repeatable."),
+]
+
+
+@denial_commands.command("list")
+def list_denials(as_json: shell.AsJson = False) -> None:
+    """List the standing denials."""
+    from bramka.activities.store import denials
+
+    shell.print_rows(
+        shell.read(denials.standing),
+        {
+            "Agent": lambda denial: denial.agent,
+            "Tool": lambda denial: denial.tool,
+            "By": lambda denial: denial.by,
+            "Since": lambda denial: denial.at,
+            "Comment": lambda denial: denial.reason,
+        },
+        as_json=as_json,
+        empty="There is no standing denial.",
+    )
+
+
+@denial_commands.command("add")
+def add_denial(agent: AgentName, tool: ToolName, comment: shell.Comment = "", by: shell.By = None) -> None:
+    """Refuse a tool in all runs, approved or not. '*' '*' stops every call."""
+    from bramka.activities.store import Store, denials, runs
+    from bramka.core.calls import Denial
+
+    denial = Denial(agent=_name(agent), tool=_name(tool), by=shell.who(by), reason=comment, at=datetime.now(UTC))
+
+    async def add(store: Store) -> None:
+        new = await store.write_durably(denials.add, denial)
+        shell.say(f"{'Denied' if new else 'Already denied'}: {_scope(denial.agent, denial.tool)}.")
+        # A kill switch with a misspelt name stops nothing, and its user must not think otherwise.
+        latest = await store.read(runs.rows, "? IN (agent, '*') ORDER BY started_at DESC LIMIT 1000", denial.agent)
+        for manifest in {row.run.manifest for row in latest}:
+            if denial.tool == "*" or denial.tool in (await store.read(runs.manifest, manifest)).tools:
+                return
+        if (denial.agent, denial.tool) != ("*", "*"):
+            shell.say("No recent run in this store has that agent and tool. Check the spelling.", "yellow", stderr=True)
+
+    shell.with_store(add)
+
+
+@denial_commands.command("lift")
+def lift_denial(agent: AgentName, tool: ToolName, comment: shell.Comment = "", by: shell.By = None) -> None:
+    """Lift one standing denial, named as it is listed."""
+    from bramka.activities.store import denials
+
+    agent, tool = _name(agent), _name(tool)
+    shell.write(denials.lift, agent, tool, shell.who(by), comment)
+    shell.say(f"Lifted: {_scope(agent, tool)}.")
+    if other := shell.read(denials.covering, agent, tool):
+        shell.say(f"Still denied: {_scope(other.agent, other.tool)}.", "yellow")
+
+
+@key_commands.command("list")
+def list_keys(as_json: shell.AsJson = False) -> None:
+    """List the registered public keys."""
+    from bramka.activities.store import keys
+
+    shell.print_rows(
+        shell.read(keys.registered),
+        {
+            "Key id": lambda key: key.id,
+            "Approver": lambda key: key.approver,
+            "Groups": lambda key: ", ".join(key.groups),
+            "Revoked": lambda key: key.revoked_at,
+        },
+        as_json=as_json,
+        empty="No key is registered.",
+    )
+
+
+@key_commands.command("new")
+def new_key(
+    approver: Approver,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write the private key. It must not exist.")],
+    groups: Groups = None,
+    by: shell.By = None,
+) -> None:
+    """Make a key pair, and register its public half."""
+    from bramka.core.tokens import SigningKey
+
+    pem, file = SigningKey.new_pem(), file.expanduser()
+    try:
+        with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as private:
+            private.write(pem)
+    except OSError as error:
+        raise InvalidInput(f"Cannot create {file}: {error.strerror}. Name a new file.") from None
+    try:
+        _register(SigningKey(pem).public_pem, approver, groups, by)
+    except Exception:
+        file.unlink()
+        raise
+    shell.say(f"The private key is in {file}. Decide with --key, or set BRAMKA_KEY to that path.")
+
+
+@key_commands.command("add")
+def add_key(
+    approver: Approver,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A public key in PEM format.")],
+    groups: Groups = None,
+    by: shell.By = None,
+) -> None:
+    """Register a public key that was made elsewhere."""
+    _register(shell.read_key(file), approver, groups, by)
+
+
+@key_commands.command("revoke")
+def revoke_key(key_id: Annotated[str, typer.Argument(metavar="KEY")], by: shell.By = None) -> None:
+    """Stop accepting a key, for good."""
+    from bramka.activities.store import keys
+
+    shell.write(keys.revoke, key_id.strip(), shell.who(by))
+    shell.say(f"Key {key_id.strip()} is revoked.")
+
+
+def _register(pem: bytes, approver: str, groups: list[str] | None, by: str | None) -> None:
+    from bramka.activities.store import keys
+    from bramka.core.tokens import ApproverKey
+
+    key = ApproverKey.from_pem(pem, _name(approver), [_name(group) for group in groups or ()])
+    shell.write(keys.add, key, shell.who(by))
+    shell.say(f"Key {key.id} is registered for {key.approver}.")
+
+
+def _name(typed: str) -> str:
+    name = repair_text(typed.strip())
+    if not 0 < len(name) <= 256 or ("*" in name and name != "*"):
+        raise InvalidInput(f"{name[:50]!r} is not a name: give 1 to 256 characters with no pattern, or '*' alone.")
+    return name
+
+
+def _scope(agent: str, tool: str) -> str:
+    return f"{'every tool' if tool == '*' else tool} for {'every agent' if agent == '*' else agent}"
