@@ -1,20 +1,20 @@
 """The way into any Temporal worker, ours included."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import WorkerConfig, WorkflowRunner
+from temporalio.worker import Worker, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from bramka.activities.pinning import read_lock
 from bramka.activities.registry import activities
 from bramka.activities.runtime import Runtime
+from bramka.activities.toolkits.activity import on_worker
 from bramka.core.agent import Agent
 from bramka.workers import reconciler
 from bramka.workflows import WORKFLOWS
@@ -29,32 +29,23 @@ class BramkaPlugin(SimplePlugin):
     def __init__(self, agents: Sequence[Agent], *, store: str | None = None, lock: Path | str | None = None) -> None:
         """`store` is by default `BRAMKA_STORE`. `lock` is the path of a `bramka.lock` to enforce."""
         self._runtime = Runtime(agents, store, read_lock(Path(lock)) if lock else None)
-        self._client: Client | None = None
         super().__init__(
             "bramka",
             workflows=WORKFLOWS,
             activities=activities(self._runtime),
             workflow_runner=_pass_through,
-            run_context=self._running,
         )
 
-    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        self._client = config["client"]
-        return super().configure_worker(config)
-
-    @asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
-        if self._client is None:  # A replayer runs no activities.
-            yield
-            return
-        async with self._runtime.open():
-            tasks = [asyncio.create_task(service(self._runtime, self._client)) for service in SERVICES]
-            try:
-                yield
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        with on_worker(worker.client, worker.task_queue):
+            async with self._runtime.open():
+                tasks = [asyncio.create_task(service(self._runtime, worker.client)) for service in SERVICES]
+                try:
+                    await next(worker)
+                finally:
+                    for task in tasks:
+                        task.cancel()
+                    await asyncio.wait(tasks)
 
 
 def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:

@@ -3,19 +3,26 @@
 import asyncio
 import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
+from opentelemetry.trace import NoOpTracer
 from temporalio.client import Client
+from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from bramka.activities import telemetry
+from bramka.activities.store import Store
 from bramka.core.agent import Agent
+from bramka.core.errors import StoreError
 from bramka.core.wire import TASK_QUEUE
+from bramka.workers.health import answering
 from bramka.workers.plugin import BramkaPlugin
 
 GRACE = timedelta(seconds=60)
 """How long a stopping worker waits for the activities that it has started."""
+_PROBE_TIMEOUT = timedelta(seconds=2)
 
 
 @asynccontextmanager
@@ -27,29 +34,68 @@ async def running(
     store: str | None = None,
     lock: Path | None = None,
     grace: timedelta = GRACE,
+    health: str | None = None,
 ) -> AsyncIterator[asyncio.Task[None]]:
-    """Serve agents inside the block, then stop gracefully. The task ends early only if the worker fails."""
+    """Serve agents inside the block, then stop gracefully. The task ends early only if the worker fails.
+
+    `health` is `PORT` or `HOST:PORT`, where probes are answered until the last activity has ended.
+    """
+    plugin = BramkaPlugin(agents, store=store, lock=lock)
+    stopping = asyncio.Event()
+
+    async def trouble() -> str | None:
+        if stopping.is_set() or not worker.is_running:
+            return "stopping" if stopping.is_set() else "starting"
+        return await _unreachable(client, plugin._runtime.store)
+
     worker = Worker(
-        client,
+        _carrying_traces(client),
         task_queue=task_queue,
-        plugins=[BramkaPlugin(agents, store=store, lock=lock)],
+        plugins=[plugin],
         # Both are short, so that a dead worker costs seconds and a live one is never taken for dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         max_heartbeat_throttle_interval=timedelta(seconds=2),
         graceful_shutdown_timeout=grace,
     )
-    task = asyncio.create_task(worker.run())
+    async with answering(health, trouble) if health else nullcontext():
+        task = asyncio.create_task(worker.run())
+        try:
+            while not (worker.is_running or task.done()):
+                await asyncio.wait([task], timeout=0.01)
+            if not task.done():
+                yield task
+        finally:
+            stopping.set()
+            if worker.is_running:
+                await worker.shutdown()
+            else:
+                task.cancel()
+            await task
+
+
+def _carrying_traces(client: Client) -> Client:
+    """Temporal's interceptor takes a trace from the caller to our activities, and on to a user's own."""
+    config = client.config()
+    if config["interceptors"] or config["plugins"] or not telemetry.tracing():
+        return client
+    from temporalio.contrib.opentelemetry import TracingInterceptor
+
+    # Its own spans, four for each step, would bury ours.
+    config["interceptors"] = [TracingInterceptor(NoOpTracer())]
+    return Client(**config)
+
+
+async def _unreachable(client: Client, store: Store) -> str | None:
+    """Only the part's name: anyone who can reach the port can read this."""
     try:
-        while not (worker.is_running or task.done()):
-            await asyncio.wait([task], timeout=0.01)
-        if not task.done():
-            yield task
-    finally:
-        if worker.is_running:
-            await worker.shutdown()
-        else:
-            task.cancel()
-        await task
+        await client.service_client.check_health(timeout=_PROBE_TIMEOUT)
+    except RPCError:
+        return "Temporal does not answer"
+    try:
+        await asyncio.wait_for(store.read(lambda tx: tx.value("SELECT 1")), _PROBE_TIMEOUT.total_seconds())
+    except (StoreError, TimeoutError):
+        return "the store does not answer"
+    return None
 
 
 async def until_stopped(worker: asyncio.Task[None]) -> None:

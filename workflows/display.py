@@ -10,7 +10,7 @@ from temporalio.common import SearchAttributeKey
 
 from bramka.core.data import clip, clip_bytes, visible
 from bramka.core.steps import PlannedCall
-from bramka.core.wire import SEARCH_ATTRIBUTES, PendingApproval, Phase
+from bramka.core.wire import SEARCH_ATTRIBUTES, CallInput, PendingApproval, Phase, Start
 from bramka.workflows.progress import Progress
 
 AGENT, PHASE, WAITING_TOOL = map(SearchAttributeKey.for_keyword, SEARCH_ATTRIBUTES)
@@ -29,6 +29,12 @@ class Display:
             self._indexed = (phase, tool)
             waiting = WAITING_TOOL.value_set(tool) if tool else WAITING_TOOL.value_unset()
             workflow.upsert_search_attributes([AGENT.value_set(progress.agent), PHASE.value_set(phase.value), waiting])
+
+
+def run_summary(start: Start) -> str:
+    if isinstance(start, CallInput):
+        return f"Gated call to {_code(start.tool)}"
+    return f"Agent {_code(start.agent)}"
 
 
 def call_summary(call: PlannedCall) -> str:
