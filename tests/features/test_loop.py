@@ -8,11 +8,7 @@ from bramka.client import RunFailed
 from bramka.core.results import PAGE
 from bramka.testing import ScriptedModel, call
 from tests.processes import eventually
-
-
-def observed(model):
-    """The results in the scripted model's latest request."""
-    return [result for m in model.requests[-1].messages if m.role == "tool" for result in m.results]
+from tests.records import observed
 
 
 @tool(Risk.READ)
