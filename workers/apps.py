@@ -3,12 +3,18 @@
 import importlib
 import importlib.util
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from pydantic import ValidationError
+
 from bramka.core.agent import Agent
-from bramka.core.errors import DefinitionError
+from bramka.core.data import Closed
+from bramka.core.errors import DefinitionError, explain
 
 
 @dataclass(frozen=True)
@@ -21,11 +27,29 @@ class App:
 def load(target: str) -> App:
     """A file can import its neighbours, as under `python app.py`."""
     is_file = target.lower().endswith(".py") or Path(target).name != target
-    module = _from_file(Path(target)) if is_file else _from_name(target)
+    with _located():
+        module = _from_file(Path(target).expanduser()) if is_file else _from_name(target)
     agents = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent)))
     if not agents:
         raise DefinitionError(f"{target} defines no Agent at its top level.")
     return App(agents, Path(module.__file__ or "app.py").resolve().with_name("bramka.lock"))
+
+
+@contextmanager
+def _located() -> Iterator[None]:
+    """A bad definition is one line that says where it is. The user's own errors keep their traceback."""
+    try:
+        yield
+    except (DefinitionError, ValidationError) as error:
+        if isinstance(error, ValidationError) and error.title not in _our_models(Closed):
+            raise
+        flaw = f"{error.title}: {explain(error)}." if isinstance(error, ValidationError) else str(error)
+        places = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        raise DefinitionError(f"{places[-1].filename}:{places[-1].lineno}: {flaw}" if places else flaw) from None
+
+
+def _our_models(base: type) -> set[str]:
+    return {base.__name__}.union(*map(_our_models, base.__subclasses__()))
 
 
 def _from_file(path: Path) -> ModuleType:
@@ -40,6 +64,8 @@ def _from_file(path: Path) -> ModuleType:
 
 
 def _from_name(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
+        raise DefinitionError(f"{name!r} is neither a file, such as app.py, nor a module, such as shop.agents.")
     sys.path.insert(0, str(Path.cwd()))
     try:
         return importlib.import_module(name)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Sequence
@@ -32,6 +33,11 @@ async def dev_server(
     search_attributes: bool = True,
 ) -> AsyncIterator[WorkflowEnvironment]:
     """Without `database` it keeps nothing. Without `ui_port` it has no UI."""
+    for wanted in filter(None, [port, ui_port]):
+        _check_free(wanted)
+    if database:
+        database.parent.mkdir(parents=True, exist_ok=True)
+        database.touch(mode=0o600)  # History holds what callers send, unmasked.
     binary = await asyncio.to_thread(find_temporal)
     try:
         server = await WorkflowEnvironment.start_local(
@@ -44,7 +50,7 @@ async def dev_server(
             dev_server_database_filename=str(database) if database else None,
             dev_server_log_level="never",
             dev_server_startup_timeout=timedelta(seconds=60),
-            dev_server_extra_args=[part for setting in settings for part in ("--dynamic-config-value", setting)],
+            dev_server_extra_args=["--output=none", *(f"--dynamic-config-value={setting}" for setting in settings)],
         )
     except RuntimeError as error:
         advice = "Is its port free?" if binary else "Install the Temporal CLI (https://docs.temporal.io/cli)."
@@ -70,6 +76,14 @@ def find_temporal() -> str | None:
                 cached.parent.mkdir(parents=True, exist_ok=True)
                 Path(shutil.copy(f"{aside}/env/bin/temporal", aside)).replace(cached)
     return shutil.which("temporal") or shutil.which(str(cached))
+
+
+def _check_free(port: int) -> None:
+    """Otherwise the SDK would take the server that is already there for the one that it started."""
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise SetupError(f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Choose another.") from None
 
 
 def _cache() -> Path:

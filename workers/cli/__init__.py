@@ -1,14 +1,32 @@
 """The command line. Each module holds a few commands, and imports what they need only when one runs."""
 
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from bramka.core.data import visible
 from bramka.core.errors import BramkaError
-from bramka.workers.cli import access, deciding, inbox, memory, records, review, running, serving
+from bramka.workers.cli import access, deciding, inbox, memory, records, review, running, serving, shell
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """Panels come in the order of their first commands."""
+        panels = {panel: rank for rank, panel in enumerate([shell.RUN, shell.DECIDE, shell.RECORDS, shell.REVIEW])}
+        return sorted(
+            self.commands, key=lambda name: panels.get(vars(self.commands[name]).get("rich_help_panel", ""), 0)
+        )
+
+
+app = typer.Typer(
+    cls=_Commands,
+    help="AI agents on Temporal, whose risky calls wait for a person.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 for module in (serving, running, deciding, access, inbox, records, memory, review):
     app.add_typer(module.commands)
 

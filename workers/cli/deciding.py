@@ -1,3 +1,138 @@
+"""Commands for what waits on a person: approvals, and calls whose outcome is unknown."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from bramka.core.data import JsonObject
+from bramka.core.wire import PendingApproval, Receipt, ReceiptStatus, Verdict
+from bramka.workers.cli import shell
+
 commands = typer.Typer()
+
+ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL", help="The approval's id, from `bramka pending`.")]
+Limit = Annotated[int, typer.Option("--limit", min=1, max=10_000, help="How many to list.")]
+
+NOT_COUNTED, QUEUED = 1, 3
+"""Exit codes. Typer has 2 for a wrong command line."""
+
+
+@commands.command(rich_help_panel=shell.DECIDE)
+def pending(
+    limit: Limit = 20,
+    after: Annotated[str | None, typer.Option(metavar="APPROVAL", help="The last one of the page before.")] = None,
+    as_json: shell.AsJson = False,
+) -> None:
+    """List the approvals that wait, by deadline."""
+    from bramka.activities.store import Tx, approvals
+    from bramka.workers.cli import views
+
+    def page(tx: Tx) -> list[PendingApproval]:
+        last = approvals.require(tx, after.strip()).shown if after else None
+        return [gate.shown for gate in approvals.pending(tx, limit + 1, last and (last.expires_at, last.approval_id))]
+
+    found = shell.read(page)
+    for approval in found[:limit]:
+        (shell.print_json if as_json else views.approval)(approval)
+    if len(found) > limit:
+        shell.say(f"There are more: bramka pending --after {found[limit - 1].approval_id}", stderr=True)
+    if not (found or as_json):
+        shell.say("No approval is waiting.", stderr=True)
+
+
+@commands.command(rich_help_panel=shell.DECIDE)
+def approve(
+    approval: ApprovalId,
+    comment: shell.Comment = "",
+    by: shell.By = None,
+    key: shell.KeyFile = None,
+    as_json: shell.AsJson = False,
+) -> None:
+    """Approve one call, and print the receipt.
+
+    Exits with 0 if the decision counted, 1 if it did not, and 3 if it is queued for a worker to judge.
+    """
+    _decide(approval, Verdict.APPROVE, comment, by, key, as_json)
+
+
+@commands.command(rich_help_panel=shell.DECIDE)
+def deny(
+    approval: ApprovalId,
+    comment: shell.Comment = "",
+    always: Annotated[bool, typer.Option("--always", help="Deny this agent this tool in all runs.")] = False,
+    by: shell.By = None,
+    key: shell.KeyFile = None,
+    as_json: shell.AsJson = False,
+) -> None:
+    """Deny one call, and print the receipt.
+
+    The model gets the comment. Exits with 0 if the decision counted, 1 if it did not, and 3 if it is queued.
+    """
+    _decide(approval, Verdict.DENY_ALWAYS if always else Verdict.DENY, comment, by, key, as_json)
+
+
+@commands.command(rich_help_panel=shell.DECIDE)
+def unknown(limit: Limit = 20, as_json: shell.AsJson = False) -> None:
+    """List the calls that may or may not have happened."""
+    from bramka.activities.store import Tx, calls, runs
+    from bramka.workers.cli import views
+
+    def oldest(tx: Tx) -> list[JsonObject]:
+        return [
+            {
+                "call_id": call.id,
+                "workflow_id": runs.require(tx, call.run).workflow_id,
+                "agent": call.agent,
+                "tool": call.tool,
+                "arguments": call.shown,
+                "started_at": call.started_at,
+                "result": call.preview,
+            }
+            for call in calls.unknown(tx, limit + 1)
+        ]
+
+    found = shell.read(oldest)
+    for call in found[:limit]:
+        if as_json:
+            shell.print_json(call)
+            continue
+        for name, value in call.items():
+            views.field(name.replace("_", " "), shell.plain(value, "bold" if name == "call_id" else "", keep=""))
+        shell.say("")
+    if len(found) > limit:
+        shell.say("There are more: raise --limit.", stderr=True)
+    if not as_json:
+        advice = "Check the outside system, then: bramka resolve CALL done|failed"
+        shell.say(advice if found else "No outcome is unknown.", stderr=True)
+
+
+@commands.command(rich_help_panel=shell.DECIDE)
+def resolve(
+    call: Annotated[str, typer.Argument(metavar="CALL", help="The call's id, from `bramka unknown`.")],
+    outcome: Annotated[str, typer.Argument(metavar="OUTCOME", help="`done` if it happened, `failed` if it did not.")],
+    comment: shell.Comment = "",
+    by: shell.By = None,
+) -> None:
+    """Record what you found out about an unknown call."""
+    from bramka.activities.store import ledger
+
+    if (outcome := outcome.strip().lower()) not in ("done", "failed"):
+        raise typer.BadParameter("give `done` if the call happened, or `failed` if it did not.", param_hint="OUTCOME")
+    resolved = shell.write(ledger.resolve, call.strip(), outcome == "done", shell.who(by), comment)
+    shell.say(f"Call {resolved.id} ({resolved.tool}) is on record as {resolved.state}.")
+
+
+def _decide(approval: str, verdict: Verdict, comment: str, by: str | None, key: Path | None, as_json: bool) -> None:
+    from bramka.activities.store import Store
+    from bramka.workers.cli import views
+    from bramka.workers.cli.approver import Approver
+    from bramka.workers.client import Client
+
+    async def send(client: Client, store: Store) -> Receipt:
+        return await (await Approver.named(store, by, key)).decide(client, approval.strip(), verdict, comment)
+
+    receipt = shell.with_client(send)
+    (shell.print_json if as_json else views.receipt)(receipt)
+    if not receipt.counted:
+        raise typer.Exit(QUEUED if receipt.status is ReceiptStatus.QUEUED else NOT_COUNTED)

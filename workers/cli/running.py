@@ -1,3 +1,159 @@
+"""Commands that start a run and show one."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from bramka.core.data import JsonObject
+from bramka.core.errors import InvalidInput
+from bramka.core.limits import Limits
+from bramka.workers.cli import shell
+
 commands = typer.Typer()
+
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The name of an agent that a worker serves.")]
+Context = Annotated[str | None, typer.Option(metavar="JSON", help="Trusted data for tools and rules.")]
+TighterLimits = Annotated[str | None, typer.Option(metavar="JSON", help='Tighter limits, such as {"steps": 5}.')]
+TriggeredBy = Annotated[str | None, typer.Option(help="Who or what the run is for. By default you.")]
+WorkflowId = Annotated[str | None, typer.Option("--id", help="The run's workflow id. By default a new one.")]
+
+INTERRUPTED = 130
+
+
+@commands.command(rich_help_panel=shell.RUN)
+def run(
+    agent: AgentName,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What the agent is to do.")],
+    context: Context = None,
+    limits: TighterLimits = None,
+    triggered_by: TriggeredBy = None,
+    workflow_id: WorkflowId = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the run's id, and leave it going.")] = False,
+    by: shell.By = None,
+    key: shell.KeyFile = None,
+    task_queue: shell.TaskQueue = "bramka",
+    as_json: shell.AsJson = False,
+) -> None:
+    """Give an agent a task, and decide its calls here.
+
+    Progress and questions go to stderr, and the answer to stdout. Ctrl-C cancels the run.
+    """
+    start = {"agent": agent, "task": task, "id": workflow_id, **_terms(context, limits)}
+    _attend(start, triggered_by, by, key, task_queue, detach=detach, as_json=as_json)
+
+
+@commands.command(rich_help_panel=shell.RUN)
+def chat(
+    agent: AgentName,
+    context: Context = None,
+    limits: TighterLimits = None,
+    triggered_by: TriggeredBy = None,
+    workflow_id: WorkflowId = None,
+    by: shell.By = None,
+    key: shell.KeyFile = None,
+    task_queue: shell.TaskQueue = "bramka",
+) -> None:
+    """Talk with an agent, and decide its calls here.
+
+    Each line is a message. Ctrl-D ends the chat, and Ctrl-C cancels it.
+    """
+    start = {"agent": agent, "task": "", "chat": True, "id": workflow_id, **_terms(context, limits)}
+    _attend(start, triggered_by, by, key, task_queue)
+
+
+@commands.command(rich_help_panel=shell.RECORDS)
+def show(run: shell.RunId, as_json: shell.AsJson = False) -> None:
+    """Show a run as observation, plan, tool and result."""
+    from bramka.workers import timeline
+    from bramka.workers.cli import views
+
+    shown = shell.read(timeline.read, run.strip())
+    if as_json:
+        for moment in [*shown.moments, *shown.before_reset]:
+            shell.print_json(moment)
+        return
+    views.field("run", shell.plain(f"{shown.workflow_id} (agent {shown.agent})", keep=""))
+    views.field("triggered by", shell.plain(shown.triggered_by, keep=""))
+    views.field("started", shell.plain(shown.started_at))
+    tokens = f"{shown.usage.input_tokens:,} in, {shown.usage.output_tokens:,} out"
+    views.field("status", views.state(shown.status), f"; steps: {shown.steps}; tokens: {tokens}")
+    for moments, title in [(shown.moments, "Step"), (shown.before_reset, "Before a reset, step")]:
+        step = None
+        for moment in moments:
+            if step != (step := moment.step):
+                shell.say(f"\n{title} {step}" if step else "", "bold")
+            views.moment(moment)
+    if not shown.moments:
+        shell.say("\nThe store has no transcript of this run: it has taken no step, or was erased.")
+
+
+def _terms(context: str | None, limits: str | None) -> JsonObject:
+    tighter = _json_object("--limits", limits)
+    try:
+        parsed = None if tighter is None else Limits.from_outside(tighter)
+    except InvalidInput as error:
+        raise InvalidInput(f"--limits: {error}. The limits are: {', '.join(Limits.model_fields)}.") from None
+    return {"context": _json_object("--context", context), "limits": parsed}
+
+
+def _json_object(flag: str, text: str | None) -> JsonObject | None:
+    if text is None:
+        return None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{flag} is not JSON ({error}). Put one object in single quotes.") from None
+    if not isinstance(value, dict):
+        raise InvalidInput(f"{flag} must be a JSON object.")
+    return value
+
+
+def _attend(
+    start: dict[str, Any],
+    triggered_by: str | None,
+    by: str | None,
+    key: Path | None,
+    task_queue: str,
+    *,
+    detach: bool = False,
+    as_json: bool = False,
+) -> None:
+    import asyncio
+
+    from bramka.activities.store import Store
+    from bramka.core.wire import Outcome, RunResult
+    from bramka.workers.cli.approver import Approver
+    from bramka.workers.cli.attending import Attendant
+    from bramka.workers.client import Client
+
+    async def attend(client: Client, store: Store) -> int:
+        approver = await Approver.named(store, by, key)
+        run = await client.start(**start, triggered_by=triggered_by or approver.name)
+        if detach:
+            shell.print_json({"workflow_id": run.id}) if as_json else shell.say(run.id)
+            return 0
+        shell.say(f"Run {run.id}", "dim", stderr=True)
+        attendant = Attendant(client, store, run, approver)
+        try:
+            await attendant.begun()
+            await (attendant.converse() if start.get("chat") else attendant.turn())
+            return report(await attendant.result)
+        except asyncio.CancelledError:
+            await run.cancel()
+            shell.say(f"\nCancelled. A call that has started will finish: bramka show {run.id}", "yellow", stderr=True)
+            return INTERRUPTED
+
+    def report(result: RunResult) -> int:
+        if as_json:
+            shell.print_json(result)
+        elif result.output and not start.get("chat"):
+            shell.say(result.output)
+        if any(effect.outcome is Outcome.UNKNOWN for effect in result.effects):
+            shell.say("The outcome of a call is unknown. See `bramka unknown`.", "red", stderr=True)
+        if result.status != "completed":
+            shell.say(f"The run stopped: {result.status}.", "red", stderr=True)
+        return int(result.status != "completed")
+
+    raise typer.Exit(shell.with_client(attend, task_queue))

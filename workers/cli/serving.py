@@ -1,27 +1,146 @@
 """Commands that serve agents."""
 
-from typing import Annotated
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from bramka.core.data import visible
+from bramka.core.errors import SetupError
+from bramka.core.notices import INBOX_PORT
+from bramka.workers.cli import shell
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+    from bramka.workers.apps import App
+
 commands = typer.Typer()
 
+LogLevel = Annotated[
+    Literal["debug", "info", "warning", "error"],
+    typer.Option(envvar="BRAMKA_LOG_LEVEL", case_sensitive=False, help="For Bramka's own log, on stderr."),
+]
 
-@commands.command()
-def worker(
-    app: Annotated[str, typer.Argument(help="A Python file or module that defines agents.")],
-    task_queue: Annotated[str, typer.Option(help="The Temporal task queue.")] = "bramka",
+
+@commands.command(rich_help_panel=shell.RUN)
+def dev(
+    app: shell.AppTarget,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Temporal's port.")] = 7233,
+    ui_port: Annotated[int, typer.Option(min=1, max=65535, help="The Temporal UI's port.")] = 8233,
+    inbox_port: Annotated[int, typer.Option(min=1, max=65535, help="The inbox's port.")] = INBOX_PORT,
+    task_queue: shell.TaskQueue = "bramka",
+    log_level: LogLevel = "info",
 ) -> None:
-    """Serve every agent in a file or module."""
-    import asyncio
+    """Start a local Temporal, its UI, a worker and the inbox.
 
-    from bramka.workers import apps, connection, worker
+    Runs are kept between starts, in a file beside the store.
+    """
+    from contextlib import AsyncExitStack
 
-    async def serve() -> None:
-        lock = loaded.lock_path if loaded.lock_path.exists() else None
-        async with worker.running(await connection.connect(), loaded.agents, task_queue=task_queue, lock=lock) as task:
-            print(f"Serving {', '.join(a.name for a in loaded.agents)} on task queue {task_queue}.", flush=True)
-            await worker.until_stopped(task)
+    from bramka.activities.store import Store
+    from bramka.activities.store.sqlite import SQLite
+    from bramka.workers import apps
+    from bramka.workers.devserver import dev_server
+    from bramka.workers.exporting import exporting
+
+    async def serve(store: Store) -> None:
+        beside = Path(store.database.name) if isinstance(store.database, SQLite) else Path.home() / ".bramka/postgres"
+        state = beside.with_name(f"{beside.name}.temporal")
+        async with AsyncExitStack() as stack:
+            server = await stack.enter_async_context(dev_server(database=state, port=port, ui_port=ui_port))
+            settings = "" if port == 7233 else f"  (other commands need TEMPORAL_ADDRESS=127.0.0.1:{port})"
+            shell.say(f"Temporal     127.0.0.1:{port}{settings}")
+            shell.say(f"Temporal UI  http://127.0.0.1:{ui_port}")
+            try:
+                from bramka.workers.inbox.server import for_development
+
+                link = await stack.enter_async_context(for_development(server.client, loaded.agents, port=inbox_port))
+            except SetupError as error:
+                link = f"not started. {error}"
+            shell.say(f"Inbox        {link}")
+            shell.say(f"Store        {store.database.name}")
+            await _serve(server.client, loaded, task_queue)
 
     loaded = apps.load(app)
-    asyncio.run(serve())
+    _start_logging(log_level)
+    with exporting():
+        shell.with_store(serve)
+
+
+@commands.command(rich_help_panel=shell.RUN)
+def worker(
+    app: shell.AppTarget,
+    task_queue: shell.TaskQueue = "bramka",
+    health: Annotated[
+        str | None,
+        typer.Option(metavar="[HOST:]PORT", help="Answer GET /healthz and /readyz here. By default on 127.0.0.1."),
+    ] = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Serve every agent in a file or module.
+
+    SIGTERM or Ctrl-C lets the calls under way finish. A second one stops at once.
+    """
+    import asyncio
+
+    from bramka.workers import apps, connection
+    from bramka.workers.exporting import exporting
+
+    async def serve() -> None:
+        await _serve(await connection.connect(), loaded, task_queue, health)
+
+    loaded = apps.load(app)
+    _start_logging(log_level)
+    with exporting():
+        asyncio.run(serve())
+
+
+@commands.command("search-attributes", rich_help_panel=shell.REVIEW)
+def search_attributes() -> None:
+    """Register the attributes that find runs in Temporal."""
+    import asyncio
+
+    from bramka.activities.searching import register
+    from bramka.workers import connection
+
+    async def add() -> list[str]:
+        with connection.explained():
+            return await register(await connection.connect())
+
+    added = asyncio.run(add())
+    shell.say(f"Registered {', '.join(added)}." if added else "They are registered already.")
+
+
+async def _serve(temporal: Client, app: App, task_queue: str, health: str | None = None) -> None:
+    import asyncio
+
+    from bramka.workers import connection
+    from bramka.workers.worker import running, until_stopped
+
+    lock = app.lock_path if app.lock_path.exists() else None
+    with connection.explained():
+        async with running(temporal, app.agents, task_queue=task_queue, lock=lock, health=health) as task:
+            stopped = asyncio.create_task(until_stopped(task))
+            await asyncio.sleep(0)  # Whoever reads the next line may send SIGTERM at once.
+            shell.say(f"Serving {', '.join(agent.name for agent in app.agents)} on task queue {task_queue}.")
+            await stopped
+            if not task.done():
+                shell.say("Stopping, once the calls under way have finished.", stderr=True)
+
+
+class _Visible(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Further lines are indented, so that none can pass for a record of its own."""
+        return visible(super().format(record)).replace("\n", "\n    ")
+
+
+def _start_logging(level: str) -> None:
+    """An app that has set up logging keeps it. Libraries stay at warnings: below that they log unmasked requests."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Visible("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("bramka").setLevel(level.upper())

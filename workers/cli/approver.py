@@ -1,0 +1,30 @@
+"""The person at the terminal, as one who decides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from bramka.activities.store import Store, keys
+from bramka.core.tokens import ANYONE, SigningKey
+from bramka.core.wire import Receipt, Verdict
+from bramka.workers.cli import shell
+from bramka.workers.client import Client
+
+
+@dataclass(frozen=True)
+class Approver:
+    name: str
+    key: SigningKey | None = None
+
+    @classmethod
+    async def named(cls, store: Store, by: str | None, key_file: Path | None) -> Self:
+        """A person's key says who they are, unless `--by` does."""
+        if key_file is None:
+            return cls(shell.who(by))
+        key = SigningKey(shell.read_key(key_file))
+        registered = await store.read(keys.get, key.id)
+        owner = registered.approver if registered and registered.approver != ANYONE else None
+        return cls(shell.who(owner if by is None else by), key)
+
+    async def decide(self, client: Client, approval_id: str, verdict: Verdict, comment: str = "") -> Receipt:
+        return await client.decide(approval_id, verdict, self.name, comment=comment or None, key=self.key)

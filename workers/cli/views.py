@@ -1,0 +1,83 @@
+"""How a timeline, an approval and a receipt look in a terminal."""
+
+from datetime import UTC, datetime, timedelta
+
+from rich.text import Text
+
+from bramka.core.data import clip, readable
+from bramka.core.wire import PendingApproval, Receipt
+from bramka.workers.cli.shell import console, plain
+from bramka.workers.timeline import Kind, Moment
+
+_LABEL = 14
+_GLANCE = 300
+_STATES = {
+    **dict.fromkeys(["done", "approved", "completed", "accepted", "counted"], "green"),
+    **dict.fromkeys(["pending", "queued", "running", "idle"], "yellow"),
+}
+
+
+def state(name: str) -> Text:
+    return plain(name.replace("_", " "), _STATES.get(name, "red"))
+
+
+def field(label: str, *parts: Text | str, margin: str = "", stderr: bool = False) -> None:
+    """Every line of the value is indented, so that none of it can pass for a label. A `str` part is our own text."""
+    screen = console(stderr)
+    for line in Text.assemble(*parts).wrap(screen, max(20, screen.width - _LABEL - len(margin)), overflow="fold"):
+        line.rstrip()
+        screen.print(Text.assemble((margin, "yellow"), (label.ljust(_LABEL), "cyan"), line), soft_wrap=True)
+        label = ""
+
+
+def moment(shown: Moment, *, live: bool = False) -> None:
+    """Live progress goes to stderr, and is kept to a glance."""
+    text = plain(clip(shown.text, _GLANCE), keep="") if live else plain(shown.text)
+    parts: list[Text | str] = [text]
+    if shown.kind is Kind.PLAN:
+        parts = [Text("(the agent's own claim) ", "dim"), text]
+    elif shown.kind is Kind.TOOL:
+        arguments = readable(shown.arguments)
+        risk = plain(f"  {shown.risk}" if shown.risk else "", "dim")
+        parts = [plain(shown.tool, "bold", keep=""), " ", plain(clip(arguments, _GLANCE) if live else arguments), risk]
+    elif shown.kind in (Kind.APPROVAL, Kind.RESULT):
+        parts = [plain(shown.tool, keep=""), " ", state(shown.state), ": " if shown.text else "", text]
+    elif shown.kind is Kind.ANSWER and shown.state != "completed":
+        parts = [state(shown.state), ": " if shown.text else "", text]
+    field(shown.kind, *parts, stderr=live)
+
+
+def approval(shown: PendingApproval, *, stderr: bool = False) -> None:
+    """Nothing is cut. The call comes last, so that a long rationale cannot push it off the screen."""
+
+    def line(label: str, *parts: Text | str) -> None:
+        field(label, *parts, margin="│ ", stderr=stderr)
+
+    console(stderr).print(plain(f"╭ Approval {shown.approval_id}", "bold yellow"))
+    line("run", plain(f"{shown.workflow_id} (agent {shown.agent})", keep=""))
+    line("triggered by", plain(shown.triggered_by, keep=""))
+    line("expires", plain(shown.expires_at), f" ({_remaining(shown.expires_at)})")
+    if shown.rationale.strip():
+        line("rationale", Text("The agent's own claim, which nothing has checked:", "dim"))
+        line("", plain(" ".join(shown.rationale.split()), "italic"))
+    line("tool", plain(shown.tool, "bold"), plain(f"  {shown.risk}", "red"))
+    if shown.summary:
+        line("summary", plain(shown.summary, "bold", keep=""))
+    for position, (name, value) in enumerate(shown.arguments.items()):
+        line("" if position else "arguments", plain(name, keep=""), ": ", plain(readable(value), "bold"))
+    for call in shown.earlier:
+        warning = Text("An identical call started at ", "bold red")
+        line("earlier", warning, plain(call.started_at), plain(f" in run {call.workflow_id}: {call.outcome}", keep=""))
+    if shown.signed:
+        line("decision", "It must be signed: use --key or BRAMKA_KEY.")
+    console(stderr).print(Text("╰", "yellow"))
+
+
+def receipt(given: Receipt, *, stderr: bool = False) -> None:
+    detail = plain(f": {given.detail}" if given.detail else "", keep="")
+    field("receipt", state(given.status), detail, stderr=stderr)
+
+
+def _remaining(deadline: datetime) -> str:
+    seconds = int((deadline - datetime.now(UTC)).total_seconds())
+    return f"in {timedelta(seconds=seconds)}" if seconds > 0 else "too late to decide"
