@@ -16,10 +16,10 @@ from bramka.activities.registry import activities
 from bramka.activities.runtime import Runtime
 from bramka.activities.toolkits.activity import on_worker
 from bramka.core.agent import Agent
-from bramka.workers import reconciler
+from bramka.workers import courier, reconciler
 from bramka.workflows import WORKFLOWS
 
-SERVICES: list[Callable[[Runtime, Client], Coroutine[Any, Any, None]]] = [reconciler.serve]
+SERVICES: list[Callable[[Runtime, Client], Coroutine[Any, Any, None]]] = [reconciler.serve, courier.serve]
 """Run beside the worker for as long as it does."""
 
 
