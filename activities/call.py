@@ -20,7 +20,7 @@ from bramka.activities.vetting import Checked, Vetting, preview
 from bramka.core import ledger as rules
 from bramka.core.calls import CallRecord, CallState
 from bramka.core.data import clip, repair_text
-from bramka.core.errors import InvalidInput, StoreError, ToolError
+from bramka.core.errors import InvalidInput, OutcomeUnknown, StoreError, ToolError
 from bramka.core.ledger import LINGER, MAX_TRIES, Attempt, Facts
 from bramka.core.masking import Masker
 from bramka.core.results import PAGE, Result, result_of
@@ -173,6 +173,8 @@ class _Runner:
             value = await invoke(tool.run, self._scope.tool_context(record.id), checked.arguments.values)
         except ToolError as error:
             return False, Result(text=clip(repair_text(str(error)), PAGE) or "The tool failed."), frozenset()
+        except OutcomeUnknown as error:
+            raise _NoAnswer(clip(repair_text(str(error)), 1_000).rstrip("."), ended=True) from None
         except Exception as error:
             if isinstance(error, StoreError) and not record.changes_state:
                 raise

@@ -7,7 +7,7 @@ from temporalio import activity
 from bramka.activities import signals, telemetry
 from bramka.activities.boundary import execution
 from bramka.activities.runtime import Runtime
-from bramka.activities.store import Tx, audit, gatekeeping, transcripts
+from bramka.activities.store import Tx, audit, erased, gatekeeping, transcripts
 from bramka.activities.store.gatekeeping import Signal
 from bramka.core.approvals import Approval
 from bramka.core.audit import Event
@@ -45,6 +45,7 @@ def _settle(
     tx: Tx, run: Run, request: Settle, found: Sequence[Signal], policy: Callable[[str], Approval | None]
 ) -> tuple[list[Gate], list[str]]:
     tx.lock(run.id)
+    erased.refuse(tx, run.id)
     messages: list[str] = []
     for signal in found:
         if signal.name == "decide":

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from bramka.activities.invoke import invoke
 from bramka.activities.logs import log_error
 from bramka.activities.runtime import Runtime, Scope
-from bramka.activities.store import ledger, secrets
+from bramka.activities.store import erased, ledger, secrets
 from bramka.activities.vetting import Vetting
 from bramka.core import ledger as rules
 from bramka.core.calls import CallRecord, CallState
@@ -17,9 +17,10 @@ from bramka.core.tools import Call
 
 async def reconcile(runtime: Runtime, scope: Scope, call: CallRecord) -> CallRecord:
     """The call, settled if it was unknown and the outside system can tell."""
-    if call.state is not CallState.UNKNOWN:
-        return call
     store = runtime.store
+    # An erased run has lost its arguments and context, so the question would be about another call.
+    if call.state is not CallState.UNKNOWN or await store.read(erased.is_erased, call.run):
+        return call
     masker = await store.read(secrets.masker, call.run)
     try:
         if (await scope.live.tool(call.tool)).reconcile is None:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from bramka.activities.store import audit
+from bramka.activities.store import audit, erased
 from bramka.activities.store.database import Tx
 from bramka.core.agent import Manifest
 from bramka.core.audit import Event
@@ -28,6 +28,7 @@ def begin(tx: Tx, run: Run, manifest: Manifest, execution: str) -> bool:
 
 def advance(tx: Tx, run: str, head: str, execution: str) -> None:
     """Note a run's latest entry. A reset revives an ended run, but a straggler of the execution that ended does not."""
+    erased.refuse(tx, run)
     tx.execute(
         "UPDATE runs SET head = ?, status = 'running', ended_at = NULL, ended_by = NULL"
         " WHERE id = ? AND (ended_by IS NULL OR ended_by <> ?)",

@@ -1,12 +1,12 @@
-"""Audit records and their hash chain."""
+"""Audit records. `chain` links them."""
 
-import hashlib
 from datetime import datetime
 from enum import StrEnum
+from operator import not_
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
-from bramka.core.data import Frozen, JsonObject, canonical
+from bramka.core.data import Frozen, JsonObject
 
 STORE_CHAIN = "store"
 """The chain of changes that belong to no run, such as lifting a standing denial."""
@@ -35,6 +35,9 @@ class Event(StrEnum):
     KEY_REVOKED = "key.revoked"
     GUARDRAIL_ACTED = "guardrail.acted"
     CONTEXT_COMPACTED = "context.compacted"
+    TOKEN_ISSUED = "token.issued"
+    TOKEN_REVOKED = "token.revoked"
+    SKILL_REMOVED = "skill.removed"
     MEMORY_SAVED = "memory.saved"
     MEMORY_DELETED = "memory.deleted"
 
@@ -64,12 +67,10 @@ class AuditRecord(Frozen):
     agent: str
     previous: str
     hash: str
+    erasable: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    salt: str = Field(default="", exclude_if=not_)
+    seal: str = Field(default="", exclude_if=not_)
 
     @property
     def details(self) -> JsonObject:
         return self.model_extra or {}
-
-
-def record_hash(record: JsonObject) -> str:
-    """SHA-256 of the record without its `hash`, as JSON with sorted keys, no spaces and ASCII escapes."""
-    return hashlib.sha256(canonical({k: v for k, v in record.items() if k != "hash"}).encode()).hexdigest()

@@ -7,6 +7,7 @@ BramkaError
 ├── SetupError          a server, key, program or extra is missing
 ├── RunFailed           a run ended with no result
 ├── ToolError           raised by a tool: nothing happened
+├── OutcomeUnknown      raised by a tool of ours: it may have happened
 ├── StoreError          the store cannot be used
 │   └── StoreUnavailable    ... for now
 └── ModelError          the model cannot answer this request
@@ -47,6 +48,10 @@ class RunFailed(BramkaError):
 
 class ToolError(BramkaError):
     """Raise this from a tool to say: nothing happened, tell the model this."""
+
+
+class OutcomeUnknown(BramkaError):
+    """A call may have happened. Unlike any other exception's, this message is safe for the model."""
 
 
 class StoreError(BramkaError):
