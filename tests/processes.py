@@ -40,6 +40,7 @@ class Deployment:
         self.store = store or f"sqlite:///{self.folder}/store.db"
         self.task_queue = f"test-{uuid.uuid4().hex[:12]}"
         self.workers = []
+        self.quiet = False
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC_", "TEMPORAL_", "OTEL_"))}
         self.env = {
             **inherited,
@@ -58,7 +59,8 @@ class Deployment:
     async def __aexit__(self, *_):
         for worker in self.workers:
             worker.kill()
-            print(worker.log)  # pytest shows it if the test failed.
+            if not self.quiet:
+                print(worker.log)  # pytest shows it if the test failed.
         await self.client.close()
 
     async def worker(self, app, **env):

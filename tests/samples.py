@@ -1,0 +1,36 @@
+"""Records for tests that drive the store with no workflow."""
+
+import uuid
+from datetime import UTC, datetime
+
+from bramka import Limits, Risk
+from bramka.activities.store import runs
+from bramka.core.agent import Manifest
+from bramka.core.calls import CallRecord
+from bramka.core.runs import Run
+
+
+def begin_run(tx, name):
+    run = Run(
+        id=name,
+        namespace="default",
+        workflow_id=name,
+        first_execution=name,
+        workflow_type="AgentRun",
+        agent="shop",
+        manifest="empty",
+        triggered_by="test",
+        context={},
+        limits=Limits(),
+        previews=True,
+        channels=(),
+        started_at=datetime.now(UTC),
+    )
+    runs.begin(tx, run, Manifest(instructions="", tools={}), name)
+    return run
+
+
+def proposed_call(run, entry="1-entry", **fields):
+    name = uuid.uuid4().hex
+    defaults = {"tool": "refund", "risk": Risk.REVERSIBLE, "digest": name, "limit": 1_000}
+    return CallRecord(id=f"c_{name}", run=run.id, entry=entry, turn=1, position=0, agent=run.agent, **defaults | fields)
