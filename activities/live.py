@@ -1,5 +1,6 @@
 """An agent as this worker has it now."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
@@ -40,7 +41,7 @@ class LiveAgent:
 
     async def offer(self) -> Offer:
         """Everything that a new run gets."""
-        offers = [await self._ask(toolkit, fresh=True) for toolkit in self.agent.toolkits]
+        offers = await asyncio.gather(*(self._ask(toolkit, fresh=True) for toolkit in self.agent.toolkits))
         tools = [*self._own.values(), *(tool for offer in offers for tool in offer.tools)]
         self.agent.check_tools(tools)
         return Offer(
@@ -57,6 +58,8 @@ class LiveAgent:
         for toolkit in [self._last_offered[name][0]] if name in self._last_offered else self.agent.toolkits:
             try:
                 offer = await self._ask(toolkit, fresh)
+                if name in offer.withheld and not fresh:  # It may be back as it was pinned.
+                    offer = await self._ask(toolkit, fresh=True)
             except (SetupError, DefinitionError) as error:
                 reason = str(error)
                 continue

@@ -1,18 +1,68 @@
-"""`bramka.lock`: outside definitions, by hash."""
+"""`bramka.lock` on disk, and asking an app's toolkits what they would offer."""
 
+import asyncio
+import tempfile
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from bramka.activities.invoke import lending
+from bramka.activities.store import Store
+from bramka.core.agent import Agent
+from bramka.core.data import JsonObject, canonical
+from bramka.core.errors import DefinitionError, InvalidInput, SetupError
+from bramka.core.lock import Pins, lock_text, parse_lock, pin_hash
+from bramka.core.toolkits import Offer, Terms, Toolkit
 
-from bramka.core.errors import SetupError
+Offers = dict[Agent, dict[Toolkit, Offer]]
 
 
-class Lock(BaseModel):
-    pins: dict[str, str]
+def read_pins(path: Path) -> Pins:
+    try:
+        return parse_lock(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        problem = str(error.strerror)
+    except UnicodeError:
+        problem = "it is not UTF-8"
+    except InvalidInput as error:
+        problem = str(error)
+    raise SetupError(f"Cannot read {path}: {problem}. Restore it, or write it again with `bramka pin`.")
 
 
 def read_lock(path: Path) -> dict[str, str]:
+    """The hashes that a worker enforces."""
+    return {name: pin_hash(definition) for name, definition in read_pins(path).items()}
+
+
+def write_lock(path: Path, pins: Pins) -> None:
+    """Whole or not at all."""
+    draft = path.with_name(f"{path.name}.new")
     try:
-        return Lock.model_validate_json(path.read_text(encoding="utf-8-sig")).pins
-    except (OSError, UnicodeError, ValidationError):
-        raise SetupError(f"Cannot read {path}. Write it again with `bramka pin`.") from None
+        draft.write_text(lock_text(pins), encoding="utf-8", newline="\n")
+        draft.replace(path)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+async def survey(agents: Sequence[Agent]) -> Offers:
+    """What each toolkit offers with no lock. Its store is an empty one, so the answer is the same on any machine."""
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        stack.enter_context(lending(await stack.enter_async_context(await Store.open(f"sqlite:///{folder}/store.db"))))
+        for toolkit in {toolkit for agent in agents for toolkit in agent.toolkits}:
+            stack.push_async_callback(toolkit.aclose)
+        offers: Offers = {}
+        for agent in agents:
+            terms = Terms(egress=agent.egress, fresh=True)
+            found = await asyncio.gather(*(toolkit.offer(terms) for toolkit in agent.toolkits))
+            offers[agent] = dict(zip(agent.toolkits, found, strict=True))
+        return offers
+
+
+def pins_of(offers: Offers) -> Pins:
+    pins: dict[str, JsonObject] = {}
+    for offer in (offer for by_toolkit in offers.values() for offer in by_toolkit.values()):
+        for name, definition in offer.pins.items():
+            if canonical(pins.setdefault(name, definition)) != canonical(definition):
+                raise DefinitionError(f"Two different definitions would be pinned as {name}. Rename one source.")
+    return pins

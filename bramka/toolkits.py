@@ -4,11 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    pass
+    from bramka.activities.toolkits.activity import activity_tool
+    from bramka.activities.toolkits.http import HTTPTool
+    from bramka.activities.toolkits.mcp import MCPServer, MCPTool
+    from bramka.activities.toolkits.memory import Memory
+    from bramka.activities.toolkits.sandbox import Sandbox
+    from bramka.activities.toolkits.sandbox_bubblewrap import Bubblewrap
+    from bramka.activities.toolkits.sandbox_engine import SandboxLimits
+    from bramka.activities.toolkits.skills import Skills
 
-_MODULES: dict[str, str] = {}
+_MODULES = {
+    "Bubblewrap": "sandbox_bubblewrap",
+    "HTTPTool": "http",
+    "MCPServer": "mcp",
+    "MCPTool": "mcp",
+    "Memory": "memory",
+    "Sandbox": "sandbox",
+    "SandboxLimits": "sandbox_engine",
+    "Skills": "skills",
+    "activity_tool": "activity",
+}
 
-__all__: list[str] = []
+__all__ = [
+    "Bubblewrap",
+    "HTTPTool",
+    "MCPServer",
+    "MCPTool",
+    "Memory",
+    "Sandbox",
+    "SandboxLimits",
+    "Skills",
+    "activity_tool",
+]
 
 if not TYPE_CHECKING:  # Hidden, so that a type checker still reports a misspelt name.
 

@@ -23,6 +23,13 @@ TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 MAX_TIMEOUT = timedelta(days=1)
 
 
+def legal_name(name: str) -> str:
+    """An outside name as a tool's name. One that must change ends in its hash, so that no two names become one."""
+    if TOOL_NAME.fullmatch(name):
+        return name
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)[:55]}_{fingerprint(name)[:8]}"
+
+
 class Risk(StrEnum):
     """A tool's class: does it change state, is that state someone else's, can it be undone?"""
 

@@ -1,3 +1,157 @@
+"""Commands for the review before launch."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from bramka.workers.cli import shell
+
+if TYPE_CHECKING:
+    from bramka.activities.pinning import Offers
+    from bramka.core.review import Evidence, Finding
+    from bramka.workers.apps import App
+
 commands = typer.Typer()
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_LEVEL_STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "unanswered": "bold red", "error": "bold red"}
+
+
+@commands.command(rich_help_panel=shell.REVIEW)
+def pin(
+    app: shell.AppTarget,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing. Exit with 1 if anything differs.")] = False,
+    as_json: shell.AsJson = False,
+) -> None:
+    """Pin MCP tools, prompts and skills in bramka.lock."""
+    from bramka.activities import pinning
+    from bramka.core.errors import SetupError
+    from bramka.core.lock import changes
+    from bramka.workers import apps
+
+    loaded = apps.load(app)
+    path, offers = loaded.lock_path, _survey(loaded)
+    current = pinning.pins_of(offers)
+    flaws = dict.fromkeys(why for kits in offers.values() for offer in kits.values() for why in offer.withheld.values())
+    try:
+        pinned = pinning.read_pins(path) if path.exists() else {}
+    except SetupError:
+        if check:
+            raise
+        shell.say(f"{path} cannot be read, so every definition counts as new.", stderr=True)
+        pinned = {}
+    found = changes(pinned, current)
+    for change in found:
+        if as_json:
+            shell.print_json(change)
+            continue
+        shell.say(f"{change.change}: {change.name}", "bold")
+        for line in change.diff if change.change == "changed" or (check and change.change == "added") else ():
+            shell.say(f"  {line}", _DIFF_STYLES.get(line[0], ""))
+    if flaws:
+        raise SetupError(" ".join([*flaws, *["Nothing was written."] * (not check)]))
+    if check and found:
+        raise SetupError(
+            f"{path} is {'out of date' if path.exists() else 'missing'}. Review this, then run `bramka pin`."
+        )
+    if not check:
+        pinning.write_lock(path, current)
+    shell.say(f"{'Nothing differs from' if check else 'Wrote'} {path}. Definitions: {len(current)}.", stderr=True)
+
+
+@commands.command(rich_help_panel=shell.REVIEW)
+def check(
+    app: shell.AppTarget,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for a warning too.")] = False,
+    as_json: shell.AsJson = False,
+) -> None:
+    """Review each agent before launch.
+
+    Exits with 1 if a question is unanswered, or if a listed tool would be withheld.
+    """
+    from bramka.core.review import review
+    from bramka.workers import apps
+
+    loaded = apps.load(app)
+    offers, evidence = _survey(loaded), _evidence(loaded)
+    findings = [finding for agent in loaded.agents for finding in review(agent, offers[agent], evidence[agent.name])]
+    if as_json:
+        for finding in findings:
+            shell.print_json(finding)
+    else:
+        _print_review(findings)
+    if any(finding.level.fails(strict) for finding in findings):
+        raise typer.Exit(1)
+
+
+def _survey(app: App) -> Offers:
+    import asyncio
+
+    from bramka.activities import pinning
+    from bramka.core.errors import SetupError
+
+    try:
+        return asyncio.run(pinning.survey(app.agents))
+    except SetupError as error:
+        for printed in getattr(error, "__notes__", ()):
+            shell.say(f"The server printed:\n{printed}", stderr=True)
+        raise
+
+
+def _evidence(app: App) -> dict[str, Evidence]:
+    import os
+    from datetime import date
+    from pathlib import Path
+
+    from bramka.activities import pinning
+    from bramka.activities.store import stats
+    from bramka.core.review import Evidence
+
+    url = os.environ.get("BRAMKA_STORE", "").strip() or "sqlite:///~/.bramka/store.db"
+    path = Path(url[len("sqlite:///") :]).expanduser() if url.lower().startswith("sqlite:///") else None
+    pinned = pinning.read_pins(app.lock_path) if app.lock_path.exists() else None
+    names = [agent.name for agent in app.agents]
+    # A review must not be what creates the store.
+    if path and not path.exists():
+        records = dict.fromkeys(names, stats.TrackRecord(turns=0, steps=None, suggested_steps=None, tools={}))
+    else:
+        records = shell.read(lambda tx: {name: stats.track_record(tx, name) for name in names})
+    return {
+        name: Evidence(
+            today=date.today(),
+            store=f"the SQLite store {path}" if path else "the PostgreSQL store",
+            turns=record.turns,
+            steps=record.steps,
+            suggested_steps=record.suggested_steps,
+            calls=record.tools,
+            pinned=pinned,
+        )
+        for name, record in records.items()
+    }
+
+
+def _print_review(findings: list[Finding]) -> None:
+    from rich.padding import Padding
+    from rich.table import Table
+
+    from bramka.core.review import TOPICS
+
+    for agent, of_agent in groupby(findings, lambda finding: finding.agent):
+        shell.say(f"Agent {agent}", "bold underline")
+        for topic, of_topic in groupby(of_agent, lambda finding: finding.topic):
+            shell.say(f"\n{TOPICS[topic]}", "bold")
+            table = Table.grid(padding=(0, 2))
+            table.add_column(min_width=len("unanswered"), no_wrap=True)
+            table.add_column(overflow="fold")
+            for finding in of_topic:
+                tools = shell.plain(f"{', '.join(finding.tools)}: " if finding.tools else "", "bold", keep="")
+                text = shell.plain("") + tools + shell.plain(finding.text, keep="")
+                table.add_row(shell.plain(finding.level, _LEVEL_STYLES[finding.level]), text)
+            shell.console().print(Padding(table, (0, 0, 0, 2), expand=False))
+        shell.say("")
+    counts = Counter(finding.level.value for finding in findings)
+    shell.say(f"Unanswered: {counts['unanswered']}. Errors: {counts['error']}. Warnings: {counts['warning']}.", "bold")

@@ -1,0 +1,88 @@
+"""The requests that Bramka sends to an MCP server, and what each kind of failure means."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from bramka.activities.toolkits.mcp_content import split
+from bramka.activities.toolkits.mcp_link import Connection, Link, why
+from bramka.core.data import JsonObject, repair_text
+from bramka.core.errors import SetupError, ToolError, needs_extra
+
+with needs_extra("mcp"):
+    from mcp import ClientSession, types
+    from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
+
+T = TypeVar("T")
+
+MAX_PAGES = 1_000
+MAX_ITEMS = 100_000
+IDEMPOTENCY_KEY = "bramka/idempotency-key"
+
+
+class NoResult(Exception):
+    """A request was sent and no result came back. Nobody knows what the server did."""
+
+
+async def all_pages(session: ClientSession, method: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    items: list[Any] = []
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await method(session, params=types.PaginatedRequestParams(cursor=cursor) if cursor else None)
+        items += getattr(page, field)
+        if not (cursor := page.next_cursor):
+            return items
+        if len(items) > MAX_ITEMS:
+            break
+    raise SetupError(f"its list of {field} goes on past {MAX_PAGES} pages or {MAX_ITEMS} entries.")
+
+
+async def answer(link: Link, question: Callable[[ClientSession], Awaitable[T]]) -> T:
+    """The answer to a request that changes nothing. Raises `ToolError` with the reason if there is none."""
+    try:
+        connection = await link.connect()
+    except SetupError as error:
+        raise ToolError(str(error)) from None
+    return await _exchange(link.name, connection, question, changes_state=False)
+
+
+async def call_once(
+    server: str, connection: Connection, tool: str, arguments: JsonObject, key: str, seconds: float, changes_state: bool
+) -> types.CallToolResult:
+    """Through the session, because the SDK's client would send the call again on its own."""
+
+    def send(session: ClientSession) -> Awaitable[types.CallToolResult]:
+        meta: Any = {IDEMPOTENCY_KEY: key}
+        return session.call_tool(tool, arguments, read_timeout_seconds=seconds, meta=meta)
+
+    return await _exchange(server, connection, send, changes_state)
+
+
+async def render(session: ClientSession, prompt: str, arguments: Mapping[str, str]) -> str | MCPError:
+    """A prompt's text, or the server's refusal, which is no reason to drop the connection."""
+    try:
+        result = await session.get_prompt(prompt, dict(arguments))
+    except MCPError as error:
+        if not _is_refusal(error):
+            raise
+        return error
+    parts = [(message.role, split([message.content])[0]) for message in result.messages]
+    dialogue = any(role != "user" for role, _ in parts)
+    return repair_text("\n\n".join(f"{role}: {text}" if dialogue else text for role, text in parts))
+
+
+async def _exchange(
+    server: str, connection: Connection, send: Callable[[ClientSession], Awaitable[T]], changes_state: bool
+) -> T:
+    sent = False
+    try:
+        async with connection.use() as session:
+            sent = True
+            return await send(session)
+    except Exception as error:
+        nothing_happened = not sent or (_is_refusal(error) and not changes_state)
+        raise (ToolError if nothing_happened else NoResult)(f"MCP server {server!r}: {why(error)}.") from None
+
+
+def _is_refusal(error: Exception) -> bool:
+    lost = ConnectionClosedError | RequestTimeoutError | SessionNotFoundError
+    return isinstance(error, MCPError) and not isinstance(error, lost)
