@@ -1,0 +1,78 @@
+"""Looking at skills: those in a folder before they are pinned, and those that agents saved."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bramka.workers.cli import shell
+
+commands = typer.Typer()
+skills = typer.Typer(no_args_is_help=True)
+commands.add_typer(
+    skills, name="skills", help="Scan skills, and list or remove saved ones.", rich_help_panel=shell.REVIEW
+)
+
+
+@skills.command()
+def scan(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of skills, or one skill's folder.")],
+    as_json: shell.AsJson = False,
+) -> None:
+    """Report what each skill seems to do.
+
+    The scan looks for words, and is easy to fool. The exit code is 1 only if a skill cannot be loaded.
+    """
+    import os
+
+    from bramka.activities.toolkits.skills_folder import Shelf
+    from bramka.core.errors import NotFound
+
+    found, flaws = Shelf(Path(os.path.abspath(folder))).load()
+    if not (found or flaws):
+        raise NotFound(f"There is no SKILL.md in {folder}, or in a folder directly under it.")
+    for skill in found.values():
+        if as_json:
+            shell.print_json({"name": skill.name, "description": skill.description, "findings": skill.findings})
+            continue
+        shell.say(f"{skill.name}: {' '.join(skill.description.split())}", "bold")
+        for finding in skill.findings:
+            where = f"{finding.path}:{finding.line}" if finding.line else finding.path
+            shell.say(f"  {where} {finding.kind}" + (f": {finding.text}" if finding.text else ""))
+        if not skill.findings:
+            shell.say("  The scan found nothing.")
+    for name, flaw in flaws.items():
+        shell.say(f"The skill {name} cannot be loaded: {flaw}", "red", stderr=True)
+    if flaws:
+        raise typer.Exit(1)
+
+
+@skills.command()
+def saved(
+    agent: Annotated[str | None, typer.Option("--agent", help="Only this agent's.")] = None,
+    as_json: shell.AsJson = False,
+) -> None:
+    """List the skills that agents saved. --json has their text."""
+    from bramka.activities.store import saved_skills
+
+    shell.print_rows(
+        shell.read(saved_skills.of_agent, agent),
+        {
+            "Agent": lambda skill: skill.agent,
+            "Name": lambda skill: skill.name,
+            "Saved": lambda skill: skill.saved_at,
+            "Run id": lambda skill: skill.workflow_id,
+            "Description": lambda skill: skill.description,
+        },
+        as_json=as_json,
+        empty="No agent has saved a skill.",
+    )
+
+
+@skills.command()
+def remove(agent: str, name: str, by: shell.By = None) -> None:
+    """Remove a saved skill, from running runs too."""
+    from bramka.activities.store import saved_skills
+
+    shell.write(saved_skills.remove, agent, name, shell.who(by))
+    shell.say(f"Removed the skill {name} of agent {agent}.")
