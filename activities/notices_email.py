@@ -39,7 +39,7 @@ class Email(Channel):
                 raise ValueError
         except (ValueError, KeyError):
             raise DefinitionError(
-                "Email needs a server such as smtp://user:password@host:587 or smtps://host. Percent-encode the password."
+                "Email needs a server such as smtp://user:password@host:587 or smtps://host, percent-encoded."
             ) from None
         self._host = self._server.hostname
         self._starttls = self._server.scheme == "smtp" and (not is_loopback(self._host) if tls is None else tls)

@@ -55,7 +55,7 @@ class Notice(Frozen):
         facts = {
             "Agent": record.agent,
             "Tool": f"{said.get('tool')} ({said.get('risk')})",
-            "Arguments": readable(said.get("arguments")),
+            "Arguments": said.get("arguments") and readable(said["arguments"]),
             "Triggered by": said.get("triggered_by"),
             "Run": record.workflow_id,
             "Deadline": waiting and f"{datetime.fromisoformat(said['expires_at']):%Y-%m-%d %H:%M:%S} UTC",

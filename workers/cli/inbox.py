@@ -1,3 +1,88 @@
+"""Commands that serve the inbox and manage its personal tokens."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
 import typer
 
+from bramka.workers.cli import shell
+
 commands = typer.Typer()
+inbox = typer.Typer()
+tokens = typer.Typer(no_args_is_help=True, help="Personal tokens, for signing in and for the JSON API.")
+commands.add_typer(inbox, name="inbox", rich_help_panel=shell.DECIDE)
+inbox.add_typer(tokens, name="tokens")
+
+
+@inbox.callback(invoke_without_command=True)
+def serve(
+    context: typer.Context,
+    host: Annotated[str, typer.Option(help="Beyond loopback, set BRAMKA_INBOX_URL too.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8300,
+) -> None:
+    """Serve the web inbox, where people approve and deny."""
+    if context.invoked_subcommand:
+        return
+    import asyncio
+
+    from bramka.workers import worker
+    from bramka.workers.inbox import server
+
+    async def run() -> None:
+        async with server.from_settings(host, port) as (settings, task):
+            shell.say(f"Serving the inbox at {settings.url}")
+            if not settings.provider:
+                shell.say("To sign in, get a token: bramka inbox tokens issue NAME", stderr=True)
+            if not settings.key:
+                shell.say("Without BRAMKA_INBOX_KEY, it cannot decide for agents that list approvers.", stderr=True)
+            await worker.until_stopped(task)
+
+    asyncio.run(run())
+
+
+@tokens.command()
+def issue(
+    name: Annotated[str, typer.Argument(help="Whose token it is, as approver lists name them.")],
+    group: Annotated[list[str] | None, typer.Option(help="A group that they are in. Repeat it for more.")] = None,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How long it is valid.")] = 90,
+    by: shell.By = None,
+) -> None:
+    """Print a new token. Only its hash is kept."""
+    from bramka.activities.store import credentials
+    from bramka.core.people import Person
+
+    person = Person.from_outside({"name": name, "groups": group or []})
+    token, secret = shell.write(credentials.issue, person, timedelta(days=days), shell.who(by))
+    print(secret, flush=True)
+    about = f"Token {token.id} for {person.name} is valid until {token.expires_at:%Y-%m-%d}."
+    shell.say(f"{about} It cannot be shown again.", stderr=True)
+
+
+@tokens.command("list")
+def list_tokens(as_json: shell.AsJson = False) -> None:
+    """List the tokens, oldest first."""
+    from bramka.activities.store import credentials
+
+    now = datetime.now(UTC)
+    shell.print_rows(
+        shell.read(credentials.issued),
+        {
+            "Id": lambda token: token.id,
+            "Name": lambda token: token.person.name,
+            "Groups": lambda token: ", ".join(token.person.groups),
+            "State": lambda token: token.state(now),
+            "Expires": lambda token: token.expires_at,
+            "Issued by": lambda token: token.issued_by,
+        },
+        as_json=as_json,
+        empty="No tokens. Issue one with `bramka inbox tokens issue NAME`.",
+    )
+
+
+@tokens.command()
+def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], by: shell.By = None) -> None:
+    """Revoke a token, and end the sessions that began with it."""
+    from bramka.activities.store import credentials
+
+    shell.write(credentials.revoke, token_id, shell.who(by))
+    shell.say(f"Revoked {token_id}.")

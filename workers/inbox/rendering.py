@@ -1,0 +1,73 @@
+"""Turning data into HTML in which text stays text, and hidden characters show."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from itertools import groupby
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup, escape
+
+from bramka.core.data import clip, timestamp, visible
+from bramka.core.masking import MASK
+from bramka.workers.inbox.sessions import csrf_token
+
+
+def render(request: Request, template: str, shown: Mapping[str, object], status: int = 200) -> HTMLResponse:
+    page = _templates.get_template(template).render(
+        shown,
+        who=getattr(request.state, "who", None),
+        path=request.scope["path"],
+        now=datetime.now(UTC),
+        csrf=lambda: csrf_token(request),
+    )
+    return HTMLResponse(page, status)
+
+
+def reveal(text: str) -> Markup:
+    """Mark each control, invisible or direction-changing character, in a way that no text can imitate."""
+    parts = []
+    for hidden, characters in groupby(text, _is_hidden):
+        if hidden:
+            parts.append(Markup('<mark class="unseen">%s</mark>') % " ".join(f"U+{ord(c):04X}" for c in characters))
+        else:
+            parts.append(escape("".join(characters)))
+    return Markup("<bdi>%s</bdi>") % Markup().join(parts)
+
+
+def has_hidden(value: object) -> bool:
+    if isinstance(value, dict):
+        return has_hidden([*value, *value.values()])
+    if isinstance(value, list):
+        return any(map(has_hidden, value))
+    return isinstance(value, str) and visible(value) != value
+
+
+def _is_hidden(character: str) -> bool:
+    return visible(character) != character
+
+
+def _time(moment: datetime | str) -> Markup:
+    """The page's script puts it in the reader's time zone."""
+    at = (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(UTC)
+    return Markup('<time datetime="%s">%s</time>') % (timestamp(at), f"{at:%d %b %Y, %H:%M:%S} UTC")
+
+
+def _spelt_out(value: object) -> object:
+    """Text that a template prints without `reveal` still hides nothing."""
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("bramka.workers.inbox"),
+    autoescape=True,
+    finalize=_spelt_out,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(reveal=reveal, time=_time, timestamp=timestamp, clip=clip, literal=json.dumps)
+_templates.tests.update(hiding=has_hidden, masked=lambda value: value == MASK)

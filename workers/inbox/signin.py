@@ -1,0 +1,130 @@
+"""Signing in, with a personal token or through OpenID Connect, and signing out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from authlib.integrations.starlette_client import OAuth
+from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from bramka.activities.logs import logger
+from bramka.activities.store import credentials
+from bramka.core.data import visible
+from bramka.core.errors import InvalidInput
+from bramka.core.people import Person, Session
+from bramka.workers.inbox import sessions
+from bramka.workers.inbox.desk import AtDesk, Desk
+from bramka.workers.inbox.rendering import render
+from bramka.workers.inbox.settings import Provider
+
+_OWN_PAGE = re.compile(r"(/[\w%.~-]+){1,8}", re.ASCII)
+
+routes = APIRouter(dependencies=[Depends(sessions.check_csrf)], include_in_schema=False)
+
+
+def relying_party(provider: Provider) -> Any:
+    return OAuth().register(
+        "provider",
+        client_id=provider.client_id,
+        client_secret=provider.client_secret or None,
+        server_metadata_url=f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration",
+        client_kwargs={"scope": provider.scopes, "code_challenge_method": "S256", "timeout": 10},
+    )
+
+
+@routes.api_route("/sign-in", methods=["GET", "HEAD"])
+async def form(request: Request, desk: AtDesk, next: str = "") -> Response:
+    return _form(request, desk, next)
+
+
+@routes.post("/sign-in")
+async def with_token(request: Request, desk: AtDesk, token: Annotated[str, Form()] = "", next: str = "") -> Response:
+    found = await desk.store.read(credentials.valid_token, token)
+    if found is None:
+        return _form(request, desk, next, "That token is unknown, expired or revoked.")
+    await sessions.begin(request, desk, Session(person=found.person, token=found.id))
+    return RedirectResponse(_own_page(next), 303)
+
+
+@routes.get("/sign-in/oidc")
+async def to_provider(request: Request, desk: AtDesk, next: str = "") -> Response:
+    _provider(desk)
+    request.session["next"] = _own_page(next)
+    try:
+        with _asking_provider():
+            callback = f"{desk.settings.url}/sign-in/callback"
+            redirect: Response = await request.app.state.oidc.authorize_redirect(request, callback)
+    except InvalidInput as error:
+        return _form(request, desk, next, str(error))
+    return redirect
+
+
+@routes.get("/sign-in/callback")
+async def from_provider(request: Request, desk: AtDesk) -> Response:
+    provider, next = _provider(desk), request.session.get("next", "/")
+    try:
+        with _asking_provider():
+            claims = await _claims(request, provider)
+        who = Person.from_claims(claims, provider.name_claim, provider.groups_claim)
+    except InvalidInput as error:
+        return _form(request, desk, next, str(error))
+    if who not in provider.allow:
+        logger.warning("%s tried to sign in, and is not in BRAMKA_OIDC_ALLOW.", visible(who.name, keep=""))
+        return _form(request, desk, next, f"{who.name} may not use this inbox. Ask whoever runs it for access.")
+    await sessions.begin(request, desk, Session(person=who))
+    return RedirectResponse(next, 303)
+
+
+@routes.post("/sign-out")
+async def sign_out(request: Request, desk: AtDesk) -> Response:
+    await sessions.end(request, desk)
+    return RedirectResponse("/sign-in", 303)
+
+
+async def _claims(request: Request, provider: Provider) -> dict[str, object]:
+    oidc, issuer = request.app.state.oidc, provider.issuer.rstrip("/")
+    expected = {"iss": {"essential": True, "values": [issuer, f"{issuer}/"]}}
+    token = await oidc.authorize_access_token(request, claims_options=expected)
+    if "id_token" not in token:
+        raise ValueError("the provider sent no ID token")
+    claims = dict(token["userinfo"])
+    # Some providers keep the ID token thin. An address and its `email_verified` must come from the same place.
+    if {provider.name_claim, provider.groups_claim} - claims.keys() and "userinfo_endpoint" in oidc.server_metadata:
+        more = await oidc.userinfo(token=token)
+        if provider.name_claim in claims:
+            return {provider.groups_claim: more.get(provider.groups_claim), **claims}
+        return {provider.groups_claim: claims.get(provider.groups_claim), **more}
+    return claims
+
+
+@contextmanager
+def _asking_provider() -> Iterator[None]:
+    """Whatever goes wrong with the provider, nobody gets in. Its words go to the log, as a link could forge them."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Signing in through OpenID Connect failed: %s", visible(repr(error)[:500], keep=""))
+        raise InvalidInput("Single sign-on did not work. Try again. The inbox's log has the cause.") from None
+
+
+def _provider(desk: Desk) -> Provider:
+    if desk.settings.provider is None:
+        raise HTTPException(404, "Single sign-on is not set up for this inbox.")
+    return desk.settings.provider
+
+
+def _form(request: Request, desk: Desk, next: str, problem: str = "") -> Response:
+    shown = {
+        "next": _own_page(next),
+        "problem": problem,
+        "oidc": bool(desk.settings.provider),
+        "url": desk.settings.url,
+    }
+    return render(request, "sign-in.html", shown, 403 if problem else 200)
+
+
+def _own_page(path: str) -> str:
+    """Signing in never leads to another site."""
+    return path if len(path) < 500 and _OWN_PAGE.fullmatch(path) else "/"

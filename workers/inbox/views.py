@@ -1,0 +1,203 @@
+"""What the inbox shows, read from the store alone. These models hold only masked text, and are also the API's JSON."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Generic, TypeVar
+
+from bramka.activities.store import Tx, approvals, calls, denials, runs
+from bramka.core.audit import AuditRecord
+from bramka.core.calls import CallRecord, Denial
+from bramka.core.data import Frozen, JsonObject, timestamp
+from bramka.core.errors import InvalidInput, NotFound
+from bramka.core.gate import Gate, GateState
+from bramka.core.tools import Risk
+from bramka.core.wire import Outcome, PendingApproval, Receipt
+
+T = TypeVar("T")
+
+PAGE = 50
+_DECISIONS_SHOWN = 50
+_OVERDUE = timedelta(seconds=10)
+
+
+class Page(Frozen, Generic[T]):
+    items: list[T]
+    next: str | None
+    """Pass it as `after` for the next page."""
+
+
+class ShownCall(Frozen):
+    call_id: str
+    run: str
+    workflow_id: str
+    agent: str
+    tool: str
+    risk: Risk | None
+    summary: str
+    arguments: JsonObject
+    approval_id: str | None
+    started_at: datetime | None
+    outcome: Outcome | None
+    """`null` until the call has ended."""
+    result: str
+    """Its start."""
+    resolved_by: str | None
+
+
+class ShownDecision(Frozen):
+    """A decision that was judged, whether or not it counted."""
+
+    seq: int
+    approver: str
+    verdict: str
+    comment: str
+    assurance: str | None
+    sent_at: datetime
+    receipt: Receipt
+
+
+class Card(Frozen):
+    approval: PendingApproval
+    state: GateState
+    opened_at: datetime
+    closed_at: datetime | None
+    missing: int
+    """How many more people must approve."""
+    decisions: list[ShownDecision]
+    call: ShownCall
+    siblings: list[ShownCall]
+    """The other calls that the agent proposed in the same step."""
+
+
+class Counts(Frozen):
+    waiting: int
+    overdue: int
+    """Past their deadline and still not closed, which means that no worker serves them."""
+    unknown: int
+    denials: int
+
+
+def counts(tx: Tx) -> Counts:
+    now, pending = datetime.now(UTC), "SELECT count(*) FROM approvals WHERE state = 'pending'"
+    return Counts(
+        waiting=tx.value(f"{pending} AND expires_at > ?", now),
+        overdue=tx.value(f"{pending} AND expires_at < ?", now - _OVERDUE),
+        unknown=tx.value("SELECT count(*) FROM calls WHERE state = 'unknown'"),
+        denials=tx.value("SELECT count(*) FROM denials"),
+    )
+
+
+def waiting(tx: Tx, after: str) -> Page[PendingApproval]:
+    """By deadline. Those that are past it are left out, as nobody can decide them."""
+    start = (datetime.now(UTC), "")
+    gates = approvals.pending(tx, PAGE + 1, max(start, _place(after)) if after else start)
+    return _page([gate.shown for gate in gates], lambda shown: f"{timestamp(shown.expires_at)}~{shown.approval_id}")
+
+
+def closed(tx: Tx, after: str) -> Page[AuditRecord]:
+    """Newest first."""
+    at, rest = _place(after) if after else (datetime.max.replace(tzinfo=UTC), "~0")
+    run, _, seq = rest.partition("~")
+    if not seq.isdecimal() or len(seq) > 9:
+        raise _bad_cursor()
+    sql = "SELECT body FROM audit WHERE event = 'approval.closed' AND (at, run, seq) < (?, ?, ?)"
+    records = tx.all(AuditRecord, f"{sql} ORDER BY at DESC, run DESC, seq DESC LIMIT ?", at, run, int(seq), PAGE + 1)
+    return _page(records, lambda record: f"{timestamp(record.at)}~{record.run}~{record.seq}")
+
+
+def unknowns(tx: Tx, after: str) -> Page[ShownCall]:
+    """Oldest first."""
+    condition = "state = 'unknown' AND (started_at, id) > (?, ?) ORDER BY started_at, id LIMIT ?"
+    found = calls.where(tx, condition, *(_place(after) if after else ("", "")), PAGE + 1)
+    shown = [_shown(tx, record) for record in found]
+    return _page(shown, lambda one: f"{timestamp(one.started_at or datetime.now(UTC))}~{one.call_id}")
+
+
+def standing_denials(tx: Tx, after: str) -> Page[Denial]:
+    """Oldest first. There is at most one for each tool of each agent."""
+
+    def place(denial: Denial) -> str:
+        return f"{timestamp(denial.at)}~{denial.agent}~{denial.tool}"
+
+    return _page([denial for denial in sorted(denials.standing(tx), key=place) if place(denial) > after], place)
+
+
+def call(tx: Tx, call_id: str) -> ShownCall:
+    for record in calls.where(tx, "id = ?", call_id):
+        return _shown(tx, record)
+    raise NotFound("There is no such call. Check the link.")
+
+
+def card(tx: Tx, approval_id: str) -> tuple[Card, Gate]:
+    gate = approvals.get(tx, approval_id)
+    if gate is None:
+        raise NotFound("There is no such approval. Check the link.")
+    own = calls.get(tx, gate.call_id)
+    step = sorted(calls.where(tx, "run = ? AND entry = ?", gate.run, own.entry), key=lambda other: other.position)
+    shown = Card(
+        approval=gate.shown,
+        state=gate.state,
+        opened_at=gate.opened_at,
+        closed_at=gate.closed_at,
+        missing=gate.missing() if gate.pending else 0,
+        decisions=_decisions(tx, gate),
+        call=_shown(tx, own),
+        siblings=[_shown(tx, other) for other in step if other.id != own.id],
+    )
+    return shown, gate
+
+
+def _decisions(tx: Tx, gate: Gate) -> list[ShownDecision]:
+    """All that counted, and the latest that were ignored."""
+    sql = "SELECT body FROM audit WHERE run = ? AND event = ? AND body LIKE ? ORDER BY seq DESC LIMIT ?"
+    about = f'%"approval_id": "{gate.shown.approval_id}"%'
+    records = [
+        record
+        for event in ("decision.counted", "decision.ignored")
+        for record in tx.all(AuditRecord, sql, gate.run, event, about, _DECISIONS_SHOWN)
+        if record.details.get("approval_id") == gate.shown.approval_id
+    ]
+    return [
+        ShownDecision(
+            seq=record.seq,
+            **{name: record.details.get(name, "") for name in ("approver", "verdict", "comment")},
+            assurance=record.details.get("assurance"),
+            sent_at=record.details["sent_at"],
+            receipt=Receipt(status=record.details["receipt"], detail=record.details.get("reason", "")),
+        )
+        for record in sorted(records, key=lambda record: record.seq)
+    ]
+
+
+def _shown(tx: Tx, record: CallRecord) -> ShownCall:
+    return ShownCall(
+        call_id=record.id,
+        run=record.run,
+        workflow_id=runs.require(tx, record.run).workflow_id,
+        agent=record.agent,
+        tool=record.tool,
+        risk=record.risk,
+        summary=record.summary,
+        arguments=record.shown,
+        approval_id=record.approval_id if record.gated and approvals.get(tx, record.approval_id) else None,
+        started_at=record.started_at,
+        outcome=None if record.state.open else record.state.outcome,
+        result=record.preview,
+        resolved_by=record.resolved_by,
+    )
+
+
+def _page(found: Sequence[T], place: Callable[[T], str]) -> Page[T]:
+    return Page(items=list(found[:PAGE]), next=place(found[PAGE - 1]) if len(found) > PAGE else None)
+
+
+def _place(after: str) -> tuple[datetime, str]:
+    at, _, rest = after.partition("~")
+    try:
+        return datetime.fromisoformat(at).astimezone(UTC), rest
+    except (ValueError, OverflowError):
+        raise _bad_cursor() from None
+
+
+def _bad_cursor() -> InvalidInput:
+    return InvalidInput("`after` must be the `next` of an earlier page.")
