@@ -13,6 +13,7 @@ from bramka.core.files import MAX_FILES
 
 _FILE_OPERATIONS = 200_000
 _GRACE_SECONDS = 1
+_START_SECONDS = 30
 _REWRITES = 4  # Monty counts all that is written, and a file may be written more than once.
 
 
@@ -83,6 +84,8 @@ async def _feed(job: Job, printed: _Printed) -> None:
             pool = await stack.enter_async_context(AsyncMonty(min_processes=0, max_processes=1))
             checkout = pool.checkout(script_name=job.argv[0], limits=limits, os_policy={"sleep_system_max": seconds})
             session = await stack.enter_async_context(checkout)
+            # The process is first heard from here, so a broken one is not taken for a crash of the code.
+            await asyncio.wait_for(session.feed_run("None"), _START_SECONDS)
         except (OSError, RuntimeError, MontyError) as error:
             raise SetupError(f"Monty did not start ({error}). Install Bramka with bramka[sandbox].") from None
         written = _REWRITES * job.limits.file_bytes

@@ -16,7 +16,7 @@ MANUAL = "SKILL.md"
 _SIGNS = {
     "uses the network": (
         r"\b(?:https?|ftp|wss?)://(?!(?:www\.w3\.org|schemas\.openxmlformats\.org)/)"
-        r"|\b(?:curl|wget|ssh|scp|rsync|netcat|socket|urllib3?|httpx|aiohttp|smtplib|ftplib|axios|WebFetch)\b"
+        r"|(?<!\.)\b(?:curl|wget|ssh|scp|rsync|netcat|socket|urllib3?|httpx|aiohttp|smtplib|ftplib|axios|WebFetch)\b"
         r"|\b(?:import|from) (?:requests|http)\b|\brequests\.\w+\(|\bfetch\(|\b(?:pip3?|npm) install\b"
         r"|\bgit (?:clone|push|pull|fetch)\b"
     ),
@@ -25,7 +25,7 @@ _SIGNS = {
         r"|^#!.{0,40}sh\b|^ {0,8}```(?:sh|bash|zsh|shell|console|powershell)\b|\| ?(?:ba|z)?sh\b|^allowed-tools:.*Bash"
     ),
     "writes files": (
-        r"\bopen\(.{0,200}[\"'][rbt]?[wax+][bt+]{0,2}[\"']"
+        r"(?:\bopen\(.{0,200}[,=] ?|\.open\()[\"'][rbt]?[wax+][bt+]{0,2}[\"']"
         r"|\.(?:write_text|write_bytes|unlink|mkdir|to_csv|to_excel|savefig|save)\(|\bwriteFile"
         r"|\b(?:shutil\.(?:copy|move|rmtree)|os\.(?:remove|rename|replace|makedirs|rmdir))"
         r"|(?:^|[\s`;&])(?:rm|mv|cp|tee|mkdir) |\s>>? ?[~/$][\w./]"
