@@ -36,8 +36,10 @@ async def dev_server(
     for wanted in filter(None, [port, ui_port]):
         _check_free(wanted)
     if database:
-        database.parent.mkdir(parents=True, exist_ok=True)
-        database.touch(mode=0o600)  # History holds what callers send, unmasked.
+        try:
+            database.parent.mkdir(0o700, parents=True, exist_ok=True)  # History holds what callers send, unmasked.
+        except OSError as error:
+            raise SetupError(f"Cannot keep Temporal's state in {database.parent}: {error.strerror}.") from None
     binary = await asyncio.to_thread(find_temporal)
     try:
         server = await WorkflowEnvironment.start_local(

@@ -37,7 +37,7 @@ def dev(
 ) -> None:
     """Start a local Temporal, its UI, a worker and the inbox.
 
-    Runs are kept between starts, in a file beside the store.
+    Runs are kept between starts, in a folder beside the store.
     """
     from contextlib import AsyncExitStack
 
@@ -48,8 +48,8 @@ def dev(
     from bramka.workers.exporting import exporting
 
     async def serve(store: Store) -> None:
-        beside = Path(store.database.name) if isinstance(store.database, SQLite) else Path.home() / ".bramka/postgres"
-        state = beside.with_name(f"{beside.name}.temporal")
+        beside = Path(store.database.name) if isinstance(store.database, SQLite) else Path.home() / ".bramka/pg"
+        state = beside.with_name(f"{beside.name}-temporal") / "temporal.db"
         async with AsyncExitStack() as stack:
             server = await stack.enter_async_context(dev_server(database=state, port=port, ui_port=ui_port))
             settings = "" if port == 7233 else f"  (other commands need TEMPORAL_ADDRESS=127.0.0.1:{port})"
