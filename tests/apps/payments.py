@@ -43,7 +43,7 @@ def before_claim(call):
 
 async def pay(ctx, cents):
     die_if("after the claim")
-    write("started", cents=cents)
+    write("started", pid=os.getpid())
     while (FOLDER / "hold").exists():
         await asyncio.sleep(0.05)
     write("effects", cents=cents, key=ctx.idempotency_key)
