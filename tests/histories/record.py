@@ -1,0 +1,209 @@
+"""Records a history of each workflow path that has none yet: `python -m tests.histories.record`.
+
+A recorded history stands for runs that users have going, so it is never recorded again. A new path gets a new name.
+"""
+
+import asyncio
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from temporalio import activity
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.worker import Worker
+
+from bramka import Agent, Approval, Limits, Risk, ToolError, tool
+from bramka.testing import Harness, ScriptedModel, call
+from bramka.toolkits import activity_tool
+from bramka.workers.devserver import SETTINGS, dev_server
+from tests.processes import eventually
+from tests.records import audit_of, before_first, histories, reset
+
+FOLDER = Path(__file__).parent
+PATHS = []
+in_effect, released = asyncio.Event(), asyncio.Event()
+
+
+@tool(Risk.READ)
+async def read() -> str:
+    return "found"
+
+
+@tool(Risk.REVERSIBLE)
+async def note(fail: bool = False, slow: bool = False) -> str:
+    if fail:
+        raise ToolError("No.")
+    if slow:
+        in_effect.set()
+        await released.wait()
+    return "noted"
+
+
+@tool(Risk.IRREVERSIBLE)
+async def send(n: int = 0) -> str:
+    return "sent"
+
+
+@activity.defn
+async def ship() -> str:
+    return "shipped"
+
+
+class Walk:
+    """One run on its way through a path."""
+
+    def __init__(self, test, temporal, name):
+        self.test, self.temporal, self.name = test, temporal, name
+        self.run, self.handle = test.client.run(name), temporal.get_workflow_handle(name)
+
+    async def approve(self):
+        await self.test.approve(await self.test.approval(self.run))
+
+    async def idle(self):
+        async def is_idle():
+            return (await self.run.state()).phase == "idle"
+
+        await eventually(is_idle)
+
+
+def path(*script, workflow="AgentRun", start=None, **agent):
+    def register(drive):
+        tools = [read, note, send, activity_tool(ship, Risk.REVERSIBLE, task_queue="shipping")]
+        served = Agent("shop", model=ScriptedModel(*script), tools=tools, **agent)
+        PATHS.append((drive, served, workflow, {"agent": "shop", **({"task": "go"} if start is None else start)}))
+
+    return register
+
+
+CHAT = {"task": "go", "chat": True}
+
+
+@path([call("read"), call("read"), call("note"), call("missing"), call("read")], call("ship"), "Done.")
+async def ungated_calls(path): ...
+
+
+@path([call("send", n=1), call("send", n=2), call("read")], "Done.")
+async def approved_and_denied(path):
+    await path.test.approval(path.run)
+    first, second = await path.run.pending()
+    await path.handle.signal("decide", "malformed")
+    await path.test.deny(second)
+    await path.test.approve(first)
+
+
+@path(
+    call("send"), "Done.", approval=Approval(timeout=3, remind_after=1, escalate_after=2, escalate_to="a", groups=["b"])
+)
+async def reminded_escalated_and_expired(path): ...
+
+
+@path([call("note", fail=True), call("send"), call("read")], "Done.")
+async def skipped_siblings(path): ...
+
+
+@path(call("read"), limits=Limits(steps=1))
+async def step_limit(path): ...
+
+
+@path(call("send"), "One.", "Two.", "Three.", start=CHAT)
+async def chat(path):
+    await path.test.approval(path.run)
+    await path.run.send("in mid-turn")
+    await path.approve()
+    await path.idle()
+    await path.run.send("when idle")
+    await path.run.close()
+
+
+@path("One.", start=CHAT, limits=Limits(idle=0.5))
+async def idle_chat(path): ...
+
+
+@path(*[call("read")] * 9, call("send"), "Done.", start=CHAT)
+async def continued_as_new(path):
+    await path.test.approval(path.run)
+    for stray in range(16):
+        if stray == 8:
+            await path.approve()
+            await path.idle()
+        await path.handle.signal("decide", stray)
+        await path.handle.signal("decide", stray)
+        await eventually(lambda n=stray: judged(path, 2 * n + 2))
+    await path.run.close()
+
+
+async def judged(path, count):
+    return len(await audit_of(path.test.client, path.run, "decision.ignored")) >= count
+
+
+@path(call("send"))
+async def cancelled_while_waiting(path):
+    await path.test.approval(path.run)
+    await path.run.cancel()
+
+
+@path([call("note", slow=True), call("send")])
+async def cancelled_in_an_effect(path):
+    await in_effect.wait()
+    await path.run.cancel()
+    await eventually(lambda: audit_of(path.test.client, path.run, "approval.closed"))
+    released.set()
+
+
+@path(call("send"), "Done.")
+async def reset_after_an_effect(path):
+    await path.approve()
+    await path.run.result()
+    await reset(path.temporal, path.name, before_first("settle"))
+
+
+@path(call("read"))
+async def model_failed(path): ...
+
+
+@path(start={"agent": "other", "task": "go"})
+async def unknown_agent(path): ...
+
+
+@path(start={})
+async def bad_input(path): ...
+
+
+@path(workflow="GatedCall", start={"tool": "send", "arguments": {}})
+async def gated_call(path):
+    await path.approve()
+
+
+@path(workflow="GatedCall", start={"tool": "send", "arguments": {"n": "many"}})
+async def gated_call_refused(path): ...
+
+
+def save(name, history):
+    def portable(node):
+        return {key: value for key, value in node.items() if key != "stackTrace"}
+
+    events = json.loads(history.to_json(), object_hook=portable)["events"]
+    (FOLDER / f"{name}.json").write_text('{"events": [\n' + ",\n".join(map(json.dumps, events)) + "\n]}\n")
+
+
+async def main():
+    async with dev_server(settings=[*SETTINGS, "limit.historyCount.suggestContinueAsNew=100"]) as server:
+        temporal = await Client.connect(server.client.service_client.config.target_host, identity="worker")
+        async with Worker(temporal, task_queue="shipping", activities=[ship]):
+            for drive, agent, workflow, start in PATHS:
+                name = drive.__name__
+                if (FOLDER / f"{name}.1.json").exists():
+                    continue
+                async with Harness(agent, temporal=temporal) as test:
+                    await temporal.start_workflow(workflow, start, id=name, task_queue=test.task_queue)
+                    await drive(Walk(test, temporal, name))
+                    with suppress(WorkflowFailureError):
+                        await temporal.get_workflow_handle(name).result()
+                for number, history in enumerate(await histories(temporal, name), 1):
+                    save(f"{name}.{number}", history)
+        async for started in temporal.list_workflows("WorkflowType = 'BramkaActivityCall'"):
+            save("activity_call.1", await temporal.get_workflow_handle(started.id).fetch_history())
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
