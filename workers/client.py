@@ -38,6 +38,7 @@ from bramka.core.wire import (
     Verdict,
 )
 from bramka.workers import connection
+from bramka.workflows.display import run_summary
 
 R = TypeVar("R", RunResult, CallResult)
 
@@ -167,7 +168,7 @@ class Client:
                 {name: value for name, value in sent.items() if value is not None},
                 id=workflow_id,
                 task_queue=self._task_queue,
-                static_summary=f"`{start.agent.replace('`', '')}`",
+                static_summary=run_summary(start),
             )
         except WorkflowAlreadyStartedError:
             raise InvalidInput(f"A run with the id {workflow_id!r} is still going. Choose another id.") from None
@@ -182,13 +183,15 @@ class RunHandle(Generic[R]):
     async def result(self) -> R:
         """Wait for the run to end. Raises `RunFailed` if it fails, is cancelled, is terminated or times out."""
         try:
-            return self._gives.model_validate(await self._handle.result())
+            with self._existing():
+                return self._gives.model_validate(await self._handle.result())
         except WorkflowFailureError as error:
             cause = error.cause.message if isinstance(error.cause, FailureError) else str(error.cause)
             raise RunFailed(f"Run {self.id} did not finish: {cause}") from error
 
     async def state(self) -> RunState:
-        return RunState.model_validate(await self._handle.query("state"))
+        with self._existing():
+            return RunState.model_validate(await self._handle.query("state"))
 
     async def pending(self) -> list[PendingApproval]:
         return [gate.shown for gate in await self._store.read(approvals.pending_in, (await self._describe())[0])]
@@ -202,7 +205,8 @@ class RunHandle(Generic[R]):
         await self._signal("close")
 
     async def cancel(self) -> None:
-        await self._handle.cancel()
+        with self._existing():
+            await self._handle.cancel()
 
     async def follow(self, after: int = 0) -> AsyncIterator[AuditRecord]:
         """The run's audit records as they are written, from the one after `after` until the run ends."""

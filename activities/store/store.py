@@ -30,7 +30,6 @@ class Store:
     @classmethod
     async def open(cls, url: str | None = None) -> Self:
         """Open `url`, or `BRAMKA_STORE`, or the default SQLite file in the home folder."""
-        url = (url or os.environ.get("BRAMKA_STORE") or "").strip() or f"sqlite:///{Path.home()}/.bramka/store.db"
         database = await asyncio.to_thread(_database, url)
         try:
             return cls(database, await asyncio.to_thread(_migrate, database))
@@ -78,11 +77,25 @@ async def patiently(work: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(1)
 
 
-def _database(url: str) -> Database:
+def sqlite_path(url: str | None = None) -> Path | None:
+    """The file that `Store.open(url)` would use, if it is SQLite."""
+    scheme, rest = _split(url)
+    if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
+        return Path(rest[1:]).expanduser().absolute()
+    return None
+
+
+def _split(url: str | None) -> tuple[str, str]:
+    url = (url or os.environ.get("BRAMKA_STORE") or "").strip() or "sqlite:///~/.bramka/store.db"
     scheme, _, rest = url.partition("://")
-    if scheme.lower() == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
-        return SQLite(Path(rest[1:]).expanduser().absolute())
-    if scheme.lower() in ("postgresql", "postgres"):
+    return scheme.lower(), rest
+
+
+def _database(url: str | None) -> Database:
+    if path := sqlite_path(url):
+        return SQLite(path)
+    scheme, rest = _split(url)
+    if scheme in ("postgresql", "postgres"):
         from bramka.activities.store.postgres import Postgres
 
         return Postgres(f"postgresql://{rest}")
