@@ -33,8 +33,9 @@ async def begin(runtime: Runtime, request: Begin) -> Begun:
     """Freeze the agent. From here on the workflow reads only activity results, so no deploy can break its replay."""
     live, info = runtime.agent(request.agent), activity.info()
     agent, offer = live.agent, await live.offer()
-    specs = {tool.name: tool.spec(agent.approval) for tool in offer.tools}
-    manifest = Manifest(instructions=repair_text(offer.instructions), tools=specs)
+    manifest = agent.manifest(repair_text(offer.instructions), offer.tools)
+    limits = agent.limits.tightened(Limits.model_validate(request.limits))
+    agent.check_limits(limits)
     run = Run(
         id=request.run,
         namespace=info.namespace,
@@ -45,7 +46,7 @@ async def begin(runtime: Runtime, request: Begin) -> Begun:
         manifest=ids.fingerprint(manifest.model_dump_json()),
         triggered_by=request.triggered_by,
         context=request.context,
-        limits=agent.limits.tightened(Limits.model_validate(request.limits)),
+        limits=limits,
         previews=agent.previews,
         channels=tuple(dict.fromkeys(channel.id for channel in agent.notify)),
         started_at=datetime.now(UTC),

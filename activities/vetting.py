@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +11,14 @@ from uuid import UUID
 from bramka.activities.invoke import invoke
 from bramka.activities.logs import log_error
 from bramka.activities.runtime import Scope
-from bramka.core import ids
+from bramka.core import ids, personal
 from bramka.core.calls import CallRecord
 from bramka.core.data import JsonObject, canonical, clip, clip_bytes, readable, repair
 from bramka.core.errors import InvalidInput, ToolError
 from bramka.core.masking import Masker, sensitive_values
 from bramka.core.messages import ProposedCall
 from bramka.core.policy import Policy
+from bramka.core.schemas import marked, rewrite
 from bramka.core.steps import PREVIEW_BYTES, PlannedCall, Proposal, Way
 from bramka.core.tools import Arguments, Call, Risk, Rule, Tool
 
@@ -28,6 +29,9 @@ MAX_SHOWN_BYTES = 48_000
 """A gated call's arguments. They are never cut short for the approver, so more than this is refused."""
 MAX_RATIONALE_BYTES = 8_000
 RULE_SECONDS = 20
+
+Behind = Callable[[Sequence[str]], Awaitable[Mapping[str, str]]]
+"""Gives the values behind those placeholders that the run knows."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,9 @@ class Checked:
 class Vetting:
     """Vets the calls of one step. Its masker learns their sensitive values, even from calls that it refuses."""
 
-    def __init__(self, scope: Scope, key: bytes, masker: Masker) -> None:
+    def __init__(self, scope: Scope, key: bytes, masker: Masker, behind: Behind | None = None) -> None:
         self.masker = masker
+        self._behind = behind
         self._scope = scope
         self._key = key
 
@@ -104,11 +109,12 @@ class Vetting:
             if proposed.name not in self._scope.manifest.tools:
                 offered = ", ".join(self._scope.manifest.tools) or "none"
                 raise InvalidInput(f"there is no such tool. The tools are: {offered}.")
-            raw = _json_object(proposed.arguments)
-            self._learn(self._scope.manifest.tools[proposed.name].arguments, raw)
+            schema, raw = self._scope.manifest.tools[proposed.name].arguments, _json_object(proposed.arguments)
+            self._learn(schema, raw)
             if position >= MAX_CALLS:
                 raise InvalidInput(f"one step can hold at most {MAX_CALLS} calls.")
             tool, policy = await self._tool(proposed.name, fresh=False)
+            raw = await self._restored(schema, raw)
             arguments = _parse(tool, raw)
             self._learn(tool.schema, arguments.json)
             digest = self._digest(tool.name, arguments)
@@ -123,6 +129,18 @@ class Vetting:
         if call.changes_state:
             call = call.but(scope=ids.keyed(self._key, run.context), policies=policy.approvals if call.gated else ())
         return call, tool
+
+    async def _restored(self, schema: JsonObject, raw: JsonObject) -> JsonObject:
+        """Placeholders in the arguments marked for it become their values, which are sensitive from here on."""
+        parts = marked(schema, raw, personal.Restored) if self._behind else []
+        if not (self._behind and parts and (wanted := personal.PLACEHOLDER.findall(readable(parts)))):
+            return raw
+        values = await self._behind(list(dict.fromkeys(wanted)))
+        if unknown := [placeholder for placeholder in wanted if placeholder not in values]:
+            raise InvalidInput(f"{unknown[0]} is not a placeholder of this run. Copy it exactly.")
+        self.masker = self.masker.knowing(values[placeholder] for placeholder in wanted)
+        restored: JsonObject = rewrite(schema, raw, personal.Restored.keyword, lambda v: personal.restored(v, values))
+        return restored
 
     async def _show(self, call: CallRecord, tool: Tool | None, rationale: str) -> CallRecord:
         if (spec := self._scope.manifest.tools.get(call.tool)) is None:

@@ -1,6 +1,7 @@
 """Transcript entries, and the user's messages that wait to enter one."""
 
 import json
+from dataclasses import dataclass
 
 from bramka.activities.store.database import Tx
 from bramka.core.errors import NotFound
@@ -29,18 +30,40 @@ def entry(tx: Tx, run: str, entry_id: str) -> Entry | None:
 
 
 def load(tx: Tx, run: str, head: str, known: Transcript | None = None) -> Transcript:
-    """The branch that ends at `head`. Only what `known` lacks is read, if it lies on that branch."""
+    """What the model is given at `head`. Nothing before the latest restart is read, nor what `known` has of it."""
     known = known or Transcript()
-    bodies = _walk(tx, run, head, known.head)
-    if bodies is None:
-        known, bodies = Transcript(), _branch(tx, run, head)
+    if known.head == head:
+        return known
+    last = entry(tx, run, head)
+    skipped = max(last.tally.base - 1, 0) if last else 0
+    bodies, reached = _walk(tx, run, head, max(skipped, depth(known.head)))
+    if reached != known.head:
+        known, bodies = Transcript(), bodies if depth(reached) == skipped else _branch(tx, run, head, skipped)
     for body in bodies:
         known = known.then(Entry.model_validate_json(body), len(body))
     return known
 
 
 def branch(tx: Tx, run: str, head: str) -> list[Entry]:
-    return [Entry.model_validate_json(body) for body in _branch(tx, run, head)]
+    """The full transcript, whatever has been dropped from the model's context."""
+    return [Entry.model_validate_json(body) for body in _branch(tx, run, head, 0)]
+
+
+@dataclass(frozen=True)
+class Ancestors:
+    """The ids of `head` and the entries before it, looked up as they are asked for."""
+
+    tx: Tx
+    run: str
+    head: str
+
+    def __contains__(self, entry_id: object) -> bool:
+        level = depth(str(entry_id))
+        if level > depth(self.head):
+            return False
+        # Unless a reset has made a branch, each depth has one entry.
+        peers = self.tx.rows("SELECT id FROM entries WHERE run = ? AND depth = ?", self.run, level)
+        return entry_id == (peers[0][0] if len(peers) == 1 else _walk(self.tx, self.run, self.head, level)[1])
 
 
 def keep_message(tx: Tx, run: str, message_id: str, text: str | None) -> bool:
@@ -58,20 +81,19 @@ def message(tx: Tx, run: str, message_id: str) -> str | None:
     return text
 
 
-def _branch(tx: Tx, run: str, head: str) -> list[str]:
-    bodies = _walk(tx, run, head, "")
-    if bodies is None:
+def _branch(tx: Tx, run: str, head: str, skipped: int) -> list[str]:
+    bodies, reached = _walk(tx, run, head, skipped)
+    if depth(reached) != skipped:
         raise NotFound(f"The transcript of run {run} is not in this store. It was erased, or BRAMKA_STORE has changed.")
     return bodies
 
 
-def _walk(tx: Tx, run: str, head: str, start: str) -> list[str] | None:
-    if head == start:
-        return []
+def _walk(tx: Tx, run: str, head: str, skipped: int) -> tuple[list[str], str]:
+    """The entries up to `head` that are deeper than `skipped`, oldest first, and the id of the one before them."""
     sql = "SELECT id, parent, body FROM entries WHERE run = ? AND depth > ? AND depth <= ?"
-    entries = {row[0]: row[1:] for row in tx.rows(sql, run, depth(start), depth(head))}
+    entries = {row[0]: row[1:] for row in tx.rows(sql, run, skipped, depth(head))}
     bodies = []
     while head in entries:
         head, body = entries[head]
         bodies.append(body)
-    return bodies[::-1] if head == start else None
+    return bodies[::-1], head

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from bramka.activities.invoke import current_store
-from bramka.activities.store import calls
+from bramka.activities.store import Tx, calls, guarded
 from bramka.core.errors import ToolError
 from bramka.core.functions import tool
 from bramka.core.results import PAGE, PAGING_TOOL
@@ -15,12 +15,16 @@ from bramka.core.tools import Risk, ToolContext
 @tool(Risk.READ, name=PAGING_TOOL, per_turn=1_000)
 async def read_result_page(ctx: ToolContext, call_id: str, offset: Annotated[int, Field(ge=0)]) -> str:
     """Read more of a result that was cut short. Use it only when a result's notice names it."""
-    found = await current_store().read(calls.with_results, "id = ? AND run = ?", call_id, ctx.run)
-    if not found or found[0].result is None:
-        raise ToolError("This run has no result with that call_id.")
-    text = found[0].result.text
+    text = await current_store().read(_whole_result, ctx.run, call_id)
     if offset >= len(text):
         raise ToolError(f"That result has only {len(text)} characters.")
     end = offset + PAGE - 200  # Room for the notice, or this page would be cut short in its turn.
     notice = f"The next page starts at offset {end} of {len(text)}." if end < len(text) else "This is the end."
     return f"{text[offset:end]}\n[{notice}]"
+
+
+def _whole_result(tx: Tx, run: str, call_id: str) -> str:
+    found = calls.with_results(tx, "id = ? AND run = ?", call_id, run)
+    if not found or found[0].result is None:
+        raise ToolError("This run has no result with that call_id.")
+    return guarded.result(tx, found[0])

@@ -6,14 +6,20 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
+from pydantic import BaseModel, PydanticUserError
+
+from bramka.core import answers, context, personal, prices
 from bramka.core.approvals import Approval
-from bramka.core.data import Frozen
+from bramka.core.data import Frozen, JsonObject, readable
 from bramka.core.egress import Egress
 from bramka.core.errors import DefinitionError
+from bramka.core.guardrails import Classifier, Guardrail, PersonalData
 from bramka.core.limits import Limits
+from bramka.core.messages import Usage
 from bramka.core.models import Model, ToolDefinition
 from bramka.core.notices import Channel
 from bramka.core.schemas import without_marks
+from bramka.core.thinking import Learner, Thinking
 from bramka.core.toolkits import Toolkit
 from bramka.core.tools import Tool, ToolSpec
 
@@ -30,6 +36,10 @@ class Agent:
     """A Claude model's name, or a `Model`. An agent with none serves only `GatedCall`."""
     instructions: str = ""
     tools: Sequence[Tool | Toolkit] = ()
+    output: type[BaseModel] | None = None
+    """The run's `output` is then this model's JSON, validated."""
+    thinking: Thinking = field(default_factory=Thinking)
+    guardrails: Sequence[Guardrail] = ()
     approval: Approval = field(default_factory=Approval)
     limits: Limits = field(default_factory=Limits)
     notify: Sequence[Channel] = ()
@@ -41,19 +51,69 @@ class Agent:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             raise self._flaw("a name is 1 to 128 letters, digits, spaces, dots, underscores and hyphens")
         kinds = {"model": str | Model | None, "instructions": str, "approval": Approval, "limits": Limits}
+        kinds |= {"thinking": Thinking, "guardrails": list | tuple}
         for name, kind in {**kinds, "egress": Egress, "tools": list | tuple, "notify": list | tuple}.items():
             if not isinstance(getattr(self, name), kind):
                 raise self._flaw(f"{name}= cannot be a {type(getattr(self, name)).__name__}")
         for item in self.tools:
             if not isinstance(item, Tool | Toolkit):
                 raise self._flaw(f"tool {getattr(item, '__name__', item)!r} has no class. Add @tool(Risk.…) to it")
-        if flaw := self.approval.flaw():
+        if flaw := self.approval.flaw() or self._thinking_flaw():
             raise self._flaw(flaw)
         self.check_tools([item for item in self.tools if isinstance(item, Tool)])
+        self.check_limits(self.limits)
 
     @property
     def toolkits(self) -> list[Toolkit]:
         return [item for item in self.tools if isinstance(item, Toolkit)]
+
+    @property
+    def side_models(self) -> list[Model]:
+        """The models that write its summaries, judge its drafts and classify its content."""
+        options = filter(None, [self.thinking.compaction, self.thinking.reflection])
+        judges = (guardrail.judge for guardrail in self.guardrails if isinstance(guardrail, Classifier))
+        return [model for model in [*(o.model for o in options), *judges] if isinstance(model, Model)]  # type: ignore[attr-defined]
+
+    @cached_property
+    def output_schema(self) -> JsonObject | None:
+        try:
+            return self.output.model_json_schema() if self.output else None
+        except PydanticUserError:
+            raise self._flaw("output= has no JSON schema. Give each of its fields a type that JSON can hold") from None
+
+    @cached_property
+    def duties(self) -> dict[str, None]:
+        """The checks that a run which began with them does not go on without, as an ordered set."""
+        rule = ["a stop rule"] if self.thinking.stop else []
+        return dict.fromkeys([*rule, *(duty for guardrail in self.guardrails for duty in guardrail.duties())])
+
+    @cached_property
+    def unpriced(self) -> list[str]:
+        """The names of its models whose price is not known."""
+        models = [model for model in [self.model, *self.side_models] if isinstance(model, Model)]
+        names = [self.model] if isinstance(self.model, str) else []
+        names += [member.name for model in models for member in model.members()]
+        return [name for name in dict.fromkeys(names) if prices.cost(name, Usage(), self.thinking.prices) is None]
+
+    def manifest(self, instructions: str, tools: Sequence[Tool]) -> "Manifest":
+        """`instructions` and `tools` include those of its toolkits."""
+        added = [
+            any(isinstance(g, PersonalData) and g.action == "mask" for g in self.guardrails) and personal.EXPLANATION,
+            self.output_schema and answers.output_instructions(self.output_schema),
+            self.thinking.confidence and answers.STATE_CONFIDENCE,
+        ]
+        return Manifest(
+            instructions="\n\n".join(part for part in [instructions, *added] if part and isinstance(part, str)),
+            tools={tool.name: tool.spec(self.approval) for tool in tools},
+            output=self.output_schema,
+            confidence=self.thinking.confidence,
+            duties=tuple(sorted(self.duties)),
+        )
+
+    def check_limits(self, limits: Limits) -> None:
+        if limits.cost and self.unpriced:
+            advice = f"Give it in Thinking(prices={{{self.unpriced[0]!r}: Price(input=…, output=…)}})"
+            raise self._flaw(f"a cost limit needs the price of model {self.unpriced[0]}, which is not known. {advice}")
 
     def check_tools(self, tools: Sequence[Tool]) -> None:
         for name, count in Counter(tool.name for tool in tools).items():
@@ -62,6 +122,17 @@ class Agent:
         for tool in tools:
             if flaw := self.approval.overridden(tool.approval).flaw():
                 raise self._flaw(f"tool {tool.name!r}: {flaw}")
+
+    def _thinking_flaw(self) -> str | None:
+        is_model = isinstance(self.output, type) and issubclass(self.output, BaseModel)
+        if self.output is not None and not (is_model and self.output_schema):
+            return "output= must be a pydantic model class"
+        if not all(isinstance(guardrail, Guardrail) for guardrail in self.guardrails):
+            return 'guardrails= takes what bramka.guardrails makes. Wrap a function: Classifier("name", function)'
+        reflection = self.thinking.reflection
+        if reflection and reflection.remember and not any(isinstance(t, Learner) for t in self.toolkits):
+            return "Reflection(remember=True) needs Memory among the tools"
+        return None
 
     def _flaw(self, flaw: str) -> DefinitionError:
         return DefinitionError(f"Agent {self.name!r}: {flaw}.")
@@ -72,6 +143,16 @@ class Manifest(Frozen):
 
     instructions: str
     tools: dict[str, ToolSpec]
+    output: JsonObject | None = None
+    """The schema of its answers."""
+    confidence: float | None = None
+    duties: tuple[str, ...] = ()
+
+    @cached_property
+    def tokens(self) -> int:
+        """What every request holds before its messages."""
+        offered = [[tool.name, tool.description, tool.schema] for tool in self.definitions]
+        return context.tokens(self.instructions + readable(offered))
 
     @cached_property
     def definitions(self) -> list[ToolDefinition]:

@@ -19,6 +19,12 @@ class Limits(Closed):
     """Requests for a person's decision in a turn."""
     idle: Duration = timedelta(hours=24)
     """How long a chat waits for the next message."""
+    tokens: int | None = Field(default=None, ge=1, strict=True)
+    """Input and output, in the whole run."""
+    cost: float | None = Field(default=None, gt=0, allow_inf_nan=False, strict=True)
+    """US dollars spent on models, in the whole run."""
+    working_time: Duration | None = None
+    """Spent by models and tools, in the whole run. Waiting for a person does not count."""
 
     def tightened(self, other: "Limits") -> "Limits":
         """The lower of each limit. Only the limits that `other` states count; `None` is no limit."""

@@ -1,15 +1,17 @@
 """The transcript: immutable entries, one for each step, each naming its parent. A reset makes a branch."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import reduce
 
 from pydantic import Field
 
 from bramka.core.calls import CallRecord, CallState
+from bramka.core.context import starts_turn
 from bramka.core.data import Frozen
-from bramka.core.messages import Message, Reply, Usage
+from bramka.core.messages import Message, Reply, Stop, Usage, UserMessage
 from bramka.core.tools import Risk
 
 
@@ -24,16 +26,65 @@ class Tally(Frozen):
     """In this turn, by tool. Effects are counted in the ledger."""
     unreadable: int = 0
     """Replies in a row that could not be read."""
+    corrections: int = 0
+    """Answers in this turn that went back for their form."""
+    reflections: int = 0
+    """Drafts in this turn that a reflection sent back."""
+    trail: tuple[str, ...] = ()
+    """A hash of each of this turn's latest steps, to notice circling."""
+
+    seconds: float = 0
+    """Working time."""
+    cost: float | None = None
+    """In US dollars. Counted only under a money budget."""
+    personal_data: bool = False
+    """The privacy router has found some."""
+
+    size: int = 0
+    """The tokens in a request made now."""
+    base: int = 0
+    """The depth of the latest entry with a `restart`."""
+    overflows: int = 0
+    """Requests in a row that were too long for the model."""
+    cramped: bool = False
+    """The last of them has not been answered with a compaction yet."""
 
     def next_turn(self) -> "Tally":
-        return self.but(turn=self.turn + 1, turn_steps=0, reads={}, unreadable=0)
+        fresh = {"turn_steps": 0, "reads": {}, "unreadable": 0, "corrections": 0, "reflections": 0, "trail": ()}
+        return self.but(turn=self.turn + 1, **fresh)
 
     def replied(self, reply: Reply) -> "Tally":
-        return self.but(steps=self.steps + 1, turn_steps=self.turn_steps + 1, usage=self.usage + reply.usage)
+        return self.but(
+            steps=self.steps + 1,
+            turn_steps=self.turn_steps + 1,
+            unreadable=self.unreadable + 1 if reply.stop is Stop.UNREADABLE else 0,
+            overflows=self.overflows if reply.stop is Stop.CONTEXT_FULL else 0,
+        )
 
-    def observed(self, calls: Sequence[CallRecord]) -> "Tally":
+    def observed(self, calls: Sequence[CallRecord], seconds: float) -> "Tally":
         ran = Counter(c.tool for c in calls if c.risk is Risk.READ and c.state in (CallState.DONE, CallState.FAILED))
-        return self.but(reads=dict(ran + Counter(self.reads)))
+        return self.but(reads=dict(ran + Counter(self.reads)), seconds=self.seconds + seconds)
+
+
+class Gist(Frozen):
+    """What outlasts the messages that a model is no longer given."""
+
+    task: str = ""
+    message: str = ""
+    """The one that started the current turn."""
+    summary: str = ""
+
+    def after(self, message: Message) -> "Gist":
+        if isinstance(message, UserMessage) and starts_turn(message):
+            return self.but(task=self.task or message.text, message=message.text)
+        return self
+
+
+class Restart(Frozen):
+    """All that the model is given after a compaction, or once the window has moved. No earlier entry is needed."""
+
+    gist: Gist
+    messages: tuple[Message, ...]
 
 
 class Entry(Frozen):
@@ -44,19 +95,24 @@ class Entry(Frozen):
     at: datetime
     messages: tuple[Message, ...] = ()
     tally: Tally
+    restart: Restart | None = None
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """One branch, from the first entry to `head`."""
+    """One branch, as the model is given it: from the latest restart to `head`."""
 
     head: str = ""
     messages: tuple[Message, ...] = ()
     tally: Tally = field(default_factory=Tally)
-    turn_entries: frozenset[str] = frozenset()
+    gist: Gist = field(default_factory=Gist)
+    turn_entries: Container[str] = ()
+    """Holds the id of an entry of this turn if it lies on this branch. The store answers that when it admits calls."""
     size: int = 1
     """Roughly, in bytes."""
 
     def then(self, entry: Entry, size: int) -> "Transcript":
-        earlier = self.turn_entries if entry.tally.turn == self.tally.turn else frozenset()
-        return Transcript(entry.id, self.messages + entry.messages, entry.tally, earlier | {entry.id}, self.size + size)
+        if entry.restart:
+            return Transcript(entry.id, entry.restart.messages, entry.tally, entry.restart.gist, size=size)
+        gist = reduce(Gist.after, entry.messages, self.gist)
+        return Transcript(entry.id, self.messages + entry.messages, entry.tally, gist, size=self.size + size)

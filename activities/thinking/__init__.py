@@ -1,0 +1,1 @@
+"""The parts of the model activity. `bramka.activities.think` puts them in order."""

@@ -1,0 +1,116 @@
+"""What a reply leads to: its calls, another try, or the end of the turn."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bramka.activities.logs import log_error
+from bramka.activities.thinking.compacting import overflowed
+from bramka.activities.thinking.guarding import WITHHELD, guard
+from bramka.activities.thinking.reflecting import critique
+from bramka.activities.thinking.step import Step, run_rule
+from bramka.core import answers
+from bramka.core.errors import InvalidInput
+from bramka.core.guardrails import Block
+from bramka.core.masking import sensitive_values
+from bramka.core.messages import ProposedCall, Reply, Stop, UserMessage
+from bramka.core.runs import Status
+from bramka.core.schemas import shape
+
+MAX_UNREADABLE = 3
+
+_ENDINGS = {Stop.TRUNCATED: Status.TRUNCATED, Stop.REFUSAL: Status.REFUSAL, Stop.OTHER: Status.MODEL_STOPPED}
+
+
+async def take(step: Step, reply: Reply) -> Sequence[ProposedCall]:
+    """Gives the calls to vet."""
+    # A call that will never run must not stay in the transcript without a result.
+    if reply.stop is not Stop.CALLS and reply.calls:
+        reply = reply.but(calls=(), native=None)
+    stop = Stop.ANSWER if reply.stop is Stop.CALLS and not reply.calls else reply.stop
+    step.tally = step.tally.replied(reply)
+    reply, block = await _guarded(step, reply)
+    step.add(reply)
+    if counted := reply.usage.input_tokens:
+        step.count(size=counted + reply.usage.output_tokens)
+
+    if stop in (Stop.CALLS, Stop.PAUSE):
+        step.rationale = reply.text
+    elif stop is Stop.CONTEXT_FULL:
+        overflowed(step, Status.TRUNCATED, reply.detail)
+        step.output = reply.text
+    elif stop is Stop.UNREADABLE and step.tally.unreadable <= MAX_UNREADABLE:
+        _send_back(step, reply.detail or "That reply could not be read. Try again.")
+    elif block:
+        step.end(Status.BLOCKED, block.reason)
+    elif stop is Stop.ANSWER:
+        await _conclude(step, reply.text)
+    else:
+        step.end(_ENDINGS.get(stop, Status.UNREADABLE), reply.detail, reply.text)
+    return reply.calls
+
+
+async def _guarded(step: Step, reply: Reply) -> tuple[Reply, Block | None]:
+    if not step.agent.guardrails:
+        return reply, None
+    written = answers.unescaped(reply.text) if step.scope.manifest.output else reply.text
+    checked = await guard(step, written, "answer")
+    if checked == written:
+        return reply, None
+    # In the middle of a turn a provider insists on its own reply back, with its signed thinking.
+    native = reply.native if reply.stop in (Stop.CALLS, Stop.PAUSE) else None
+    if isinstance(checked, Block):
+        return reply.but(text=WITHHELD, native=native), checked
+    return reply.but(text=checked, native=native), None
+
+
+async def _conclude(step: Step, text: str) -> None:
+    threshold = max(step.scope.manifest.confidence or 0, step.agent.thinking.confidence or 0)
+    text, confidence = answers.without_confidence(text) if threshold else (text, 1)
+    if _output_changed(step):
+        return step.end(Status.AGENT_CHANGED, "The deployed agent's output has another schema, or none.", text)
+    try:
+        output = await _output(step, text)
+    except InvalidInput as error:
+        return _correct(step, f"That answer does not match the schema: {error}.", Status.INVALID_OUTPUT, text)
+    if confidence is None:
+        return _correct(
+            step, f"That answer states no confidence. {answers.STATE_CONFIDENCE}", Status.LOW_CONFIDENCE, output
+        )
+    if objection := await critique(step):
+        return _send_back(step, f"A review of that answer found this. Put it right, and answer again:\n{objection}")
+    if confidence < threshold:
+        return step.end(Status.LOW_CONFIDENCE, f"The model stated {confidence:g}, below {threshold:g}.", output)
+    return step.end(Status.COMPLETED, output=output)
+
+
+def _output_changed(step: Step) -> bool:
+    """The caller expects the schema that the run began with."""
+    frozen, live = step.scope.manifest.output, step.agent.output_schema
+    return frozen is not None and (live is None or shape(live) != shape(frozen))
+
+
+async def _output(step: Step, text: str) -> Any:
+    if (schema := step.scope.manifest.output) is None:
+        return text
+    # Even a draft that is not valid can hold a sensitive value.
+    step.masker = step.masker.knowing(sensitive_values(schema, answers.loosely_read(text)))
+    try:
+        value = await run_rule(answers.validated, step.agent.output, text)
+    except InvalidInput:
+        raise
+    except Exception as error:
+        log_error(step.masker, "Validating the output raised", error)
+        raise InvalidInput(f"validating it raised {type(error).__name__}") from None
+    step.masker = step.masker.knowing(sensitive_values(schema, value))
+    return step.masker.arguments(schema, value) if isinstance(value, dict) else step.masker.json(value)
+
+
+def _correct(step: Step, flaw: str, status: Status, output: Any) -> None:
+    if step.tally.corrections >= answers.MAX_CORRECTIONS:
+        return step.end(status, flaw, output)
+    step.count(corrections=step.tally.corrections + 1)
+    return _send_back(step, f"{flaw} Give the whole answer again.")
+
+
+def _send_back(step: Step, text: str) -> None:
+    step.add(UserMessage(text=text, from_runtime=True))

@@ -1,0 +1,116 @@
+"""Keeping the conversation within the model's context: a window of turns, and compaction by summary.
+
+The store keeps the full transcript. Only what the model is given changes.
+"""
+
+from collections.abc import Sequence
+
+from bramka.activities.logs import log_error
+from bramka.activities.store import deeds
+from bramka.activities.thinking.asking import aside, deputy, room_in
+from bramka.activities.thinking.step import Step
+from bramka.core import context
+from bramka.core.audit import Event
+from bramka.core.errors import ContextOverflow, ModelError
+from bramka.core.messages import Message, Reply, Stop, UserMessage
+from bramka.core.runs import Status
+
+MAX_OVERFLOWS = 4
+"""In a row. Each halves the room."""
+LEAST_ROOM = 300
+MOST_RETOLD = 4_000
+"""Tokens for each of the summary, the effects, the denials, and the steps before the last."""
+
+
+async def slide_window(step: Step) -> None:
+    """Only as a turn starts: signed thinking may not be stripped in the middle of one."""
+    turns = step.agent.thinking.window
+    if turns and step.tally.turn > turns and (kept := context.last_turns(step.seen, turns)):
+        step.restart([await _note(step, MOST_RETOLD // 2, message=""), *kept])
+
+
+def overflowed(step: Step, status: Status, detail: str) -> None:
+    """Have the next step compact, or end the run with `status` if that cannot help."""
+    droppable = step.tally.base or any(isinstance(m, Reply) and m.stop is not Stop.CONTEXT_FULL for m in step.seen)
+    if step.agent.thinking.compaction and droppable and step.tally.overflows < MAX_OVERFLOWS:
+        step.count(overflows=step.tally.overflows + 1, cramped=True)
+    else:
+        step.end(status, detail)
+
+
+def is_due(step: Step) -> bool:
+    if step.agent.thinking.compaction is None:
+        return False
+    if step.tally.cramped:
+        return True
+    if step.tally.steps == 0 or (limit := _limit(step)) is None or step.tally.size <= limit:
+        return False
+    # Where what must stay nearly fills the limit, compacting would only double the requests.
+    return limit - _staying(step) >= limit // 10 and any(isinstance(message, Reply) for message in step.seen)
+
+
+async def compact(step: Step) -> None:
+    """The last steps are kept as text. Kept as calls they would lose their signed thinking in the middle of a turn."""
+    size = step.tally.size
+    limit = min(_limit(step) or size, int(size * context.FULL_AT) if step.tally.cramped else size)
+    room = max(LEAST_ROOM, (limit - _staying(step)) >> max(0, step.tally.overflows - 1))
+    share = min(room // 10, MOST_RETOLD)
+    unanswered = step.seen[-1:] if context.starts_turn(step.seen[-1]) else []
+    dropped = step.seen[bool(step.tally.base) : len(step.seen) - len(unanswered)]
+
+    summary = await _summary(step, dropped, limit, min(room // 6, MOST_RETOLD)) if dropped else step.gist.summary
+    step.gist = step.gist.but(summary=context.shortened(summary or step.gist.summary, room // 6))
+    recent = context.retold(context.latest(dropped, share), room // 3)
+    step.restart(
+        [await _note(step, share, message="" if unanswered else step.gist.message, recent=recent), *unanswered]
+    )
+    about = {"cause": "overflow" if step.tally.cramped else "size", "summarised": bool(summary)}
+    step.events.append((Event.CONTEXT_COMPACTED, about | {"tokens_before": size, "tokens_after": step.tally.size}))
+    step.count(cramped=False)
+
+
+def _limit(step: Step) -> int | None:
+    compaction, window = step.agent.thinking.compaction, step.scope.live.model.context_window
+    return min(filter(None, [compaction and compaction.tokens, window and int(window * context.FULL_AT)]), default=None)
+
+
+def _staying(step: Step) -> int:
+    return step.scope.manifest.tokens + sum(map(context.tokens, {step.gist.task, step.gist.message}))
+
+
+async def _summary(step: Step, dropped: Sequence[Message], limit: int, length: int) -> str:
+    """Empty if no model writes one. The run goes on without: the task and the record do not depend on it."""
+    compaction = step.agent.thinking.compaction
+    model = deputy(step, compaction.model if compaction else None)
+    instructions = context.SUMMARISE.format(words=length // 3)
+    earlier = [
+        UserMessage(text=step.gist.task),
+        UserMessage(text=f"Summary so far: {step.gist.summary}", from_runtime=True),
+    ]
+    room = min(limit, room_in(model)) if model.context_window else limit
+    for halvings in range(MAX_OVERFLOWS):
+        left = max(LEAST_ROOM, room >> halvings)
+        head = context.retold(earlier, left // 3) if step.tally.base else ""
+        material = f"{head}\n{context.retold(dropped, left - context.tokens(head))}".strip()
+        try:
+            reply = await aside(step, model, instructions, material)
+        except ContextOverflow:
+            continue
+        except ModelError as error:
+            log_error(step.masker, "No summary was written", error)
+            break
+        if reply.stop is not Stop.CONTEXT_FULL:
+            return reply.text.strip() if reply.stop in (Stop.ANSWER, Stop.TRUNCATED) else ""
+    return ""
+
+
+async def _note(step: Step, share: int, *, message: str, recent: str = "") -> UserMessage:
+    effects, denials = await step.store.read(deeds.of_run, step.scope.run.id, step.guarded)
+    return context.note(
+        task=step.gist.task,
+        message=message,
+        effects=effects.told(share),
+        denials=denials.told(share),
+        summary=step.gist.summary,
+        recent=recent,
+    )

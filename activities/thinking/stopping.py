@@ -1,0 +1,92 @@
+"""The reasons not to ask the model again."""
+
+from copy import deepcopy
+from datetime import UTC, datetime, timedelta
+
+from temporalio import activity
+
+from bramka.activities.boundary import ROLLING_DEPLOY
+from bramka.activities.logs import log_error
+from bramka.activities.thinking.asking import cost_of, may_ask
+from bramka.activities.thinking.step import Step, run_rule
+from bramka.core import budgets, circling
+from bramka.core.calls import CallState
+from bramka.core.errors import SetupError
+from bramka.core.messages import Reply, UserMessage
+from bramka.core.runs import Status
+from bramka.core.thinking import FinishedCall, Situation
+
+
+def check_deploy(step: Step) -> None:
+    """A run does not go on without a check that it began with."""
+    lost = [duty for duty in step.scope.manifest.duties if duty not in step.agent.duties]
+    if step.limits.cost:
+        lost += [f"a price for model {name}" for name in step.agent.unpriced]
+    if lost:
+        flaw = f"The deployed agent lacks what this run needs: {'; '.join(lost[:5])}."
+        # In a rolling deploy another worker may have it.
+        if datetime.now(UTC) - activity.info().scheduled_time < ROLLING_DEPLOY / 2:
+            raise SetupError(flaw)
+        step.end(Status.AGENT_CHANGED, flaw)
+    elif step.limits.cost and step.tally.cost is None:
+        step.count(cost=cost_of(step, step.scope.live.model.members()[0].name, step.tally.usage))
+
+
+async def check_progress(step: Step) -> None:
+    rounds = _rounds(step)
+    if rounds >= circling.STOP_AT:
+        step.end(Status.CIRCLING, f"The same calls gave the same results {rounds} times.")
+    elif reason := await _stop_rule(step):
+        step.end(Status.STOP_RULE, reason, output=reason)
+    elif status := budgets.exhausted(step.limits, step.clocked()):
+        step.end(status)
+    elif not may_ask(step, step.scope.live.model):
+        step.end(Status.PRIVACY, "The run holds personal data, and none of the agent's models may see it.")
+    elif rounds >= circling.WARN_AT:
+        step.add(UserMessage(text=circling.WARNING.format(rounds=rounds), from_runtime=True))
+
+
+def _rounds(step: Step) -> int:
+    if not step.finished:
+        return 0
+    tools = step.scope.manifest.tools
+    if any(call.state is CallState.DONE and tools[call.tool].polls for call in step.finished):
+        step.count(trail=())
+        return 0
+    # A call with invalid arguments has no digest.
+    written = next(m for m in reversed(step.before.messages) if isinstance(m, Reply)).calls
+    taken = [
+        (c.tool, c.digest or written[c.position].arguments, c.result.model_dump_json() if c.result else "")
+        for c in step.finished
+    ]
+    step.count(trail=circling.extended(step.tally.trail, taken))
+    return circling.rounds(step.tally.trail)
+
+
+async def _stop_rule(step: Step) -> str | None:
+    if (rule := step.agent.thinking.stop) is None:
+        return None
+    calls = [
+        FinishedCall(
+            tool=call.tool,
+            arguments=deepcopy(call.arguments),
+            outcome=call.state.outcome,
+            result=call.result.value() if call.result else None,
+        )
+        for call in step.finished
+    ]
+    situation = Situation(
+        steps=step.tally.steps,
+        usage=step.tally.usage,
+        working_time=timedelta(seconds=step.clocked().seconds),
+        calls=calls,
+        context=step.scope.tool_context("").context,
+    )
+    try:
+        reason = await run_rule(rule, situation)
+    except Exception as error:
+        log_error(step.masker, "The stop rule raised", error)
+        return f"The stop rule raised {type(error).__name__}."
+    if reason is None or reason is False:
+        return None
+    return reason if isinstance(reason, str) and reason else "The stop rule gave no reason."
