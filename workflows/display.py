@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import textwrap
 from datetime import datetime
 
 from temporalio import workflow
@@ -16,6 +17,7 @@ from bramka.workflows.progress import Progress
 AGENT, PHASE, WAITING_TOOL = map(SearchAttributeKey.for_keyword, SEARCH_ATTRIBUTES)
 
 _DETAILS_BYTES = 19_000
+_COLUMNS = 56
 
 
 class Display:
@@ -43,12 +45,17 @@ def call_summary(call: PlannedCall) -> str:
 
 def timer_summary(progress: Progress, at: datetime) -> str:
     approval = next((progress.open[call] for call, wake in progress.wake_at.items() if wake == at), None)
-    if approval and approval.expires_at == at:
-        return f"The approval of {_code(approval.tool)} expires"
-    return "Remind or escalate"
+    # A timer that was cancelled keeps its summary, so this must not read as if the approval had expired.
+    wait = f"Wait for a decision on {approval.tool}" if approval else "Wait for a decision"
+    return wait if approval and approval.expires_at == at else f"{wait}, then remind or escalate"
 
 
 def _details(progress: Progress, phase: Phase) -> str:
+    if phase is Phase.IDLE and not progress.chat:
+        return "The run has ended."
+    if phase is Phase.IDLE:
+        send = _signal("message", {"text": "YOUR MESSAGE"})
+        return f"Agent {_code(progress.agent)} waits for a message. The signal `close` ends the chat.\n\n{send}"
     text = f"Agent {_code(progress.agent)} is {phase}."
     for count, approval in enumerate(progress.open.values()):
         section = _approval(approval)
@@ -62,22 +69,39 @@ def _approval(approval: PendingApproval) -> str:
     decision = {"approval_id": approval.approval_id, "verdict": "approve", "approver": "YOUR NAME"}
     if approval.signed:
         decision["token"] = "YOUR SIGNED TOKEN"
-    target = f"--namespace {shlex.quote(workflow.info().namespace)} --workflow-id={shlex.quote(approval.workflow_id)}"
     arguments = json.dumps(approval.arguments, ensure_ascii=False, indent=2)
     shown = clip_bytes(arguments, 6_000)
     parts = [
         f"### {_code(approval.tool)} waits for approval until {approval.expires_at:%Y-%m-%d %H:%M:%S} UTC",
         approval.summary and _code(approval.summary),
-        _block(shown),
+        _block(_wrapped(shown)),
         shown != arguments and "**These arguments are cut short.** Read them whole in the `pending` query.",
         *(f"**An identical call is {e.outcome}** in {_code(e.workflow_id)}." for e in approval.earlier),
         f"Class: {approval.risk}. Triggered by {_code(approval.triggered_by)}.",
         approval.rationale and "The agent's own claim, which nothing has checked:",
-        approval.rationale and _block(clip_bytes(approval.rationale, 2_000)),
+        approval.rationale and _block(_wrapped(clip_bytes(approval.rationale, 2_000))),
         "To decide, send the signal `decide`, with the verdict `approve`, `deny` or `deny_always`:",
-        _block(f"temporal workflow signal {target} --name decide \\\n  --input '{json.dumps(decision)}'"),
+        _signal("decide", decision),
     ]
     return "".join(f"\n\n{part}" for part in parts if part)
+
+
+def _signal(name: str, value: dict[str, str]) -> str:
+    """A command to paste. Its JSON stands apart, to paste into the UI's own form."""
+    info = workflow.info()
+    lines = [
+        f"temporal workflow signal --name {name}",
+        f"--namespace={shlex.quote(info.namespace)}",
+        f"--workflow-id={shlex.quote(info.workflow_id)}",
+        f"--input '{json.dumps(value, indent=2)}'",
+    ]
+    return _block(" \\\n  ".join(lines))
+
+
+def _wrapped(text: str) -> str:
+    """The UI does not wrap a block, and would hide the end of a long line from the approver."""
+    lines = visible(text).split("\n")
+    return "\n".join(textwrap.fill(line, _COLUMNS, drop_whitespace=False, break_on_hyphens=False) for line in lines)
 
 
 def _code(text: str) -> str:

@@ -1,0 +1,9 @@
+# See docs/deployment.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: bramka
+resources: [settings.yaml, worker.yaml, inbox.yaml, network.yaml]
+images:
+  - name: bramka-app
+    newName: bramka-app # Where you pushed the image.
+    newTag: "0.1.0"

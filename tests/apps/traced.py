@@ -1,0 +1,26 @@
+"""An agent that repeats a card number wherever it can."""
+
+import os
+from typing import Annotated
+
+from opentelemetry import trace
+from temporalio import activity
+
+from bramka import Agent, Risk, Sensitive, tool
+from bramka.activities.toolkits.activity import activity_tool
+
+
+@tool(Risk.REVERSIBLE)
+def check(card: Annotated[str, Sensitive]) -> str:
+    with trace.get_tracer("their-code").start_as_current_span("their query"):
+        pass
+    raise ValueError(f"cannot check {card}")
+
+
+@activity.defn
+async def pay(card: Annotated[str, Sensitive]) -> str:
+    return f"paid with {card}"
+
+
+paying = activity_tool(pay, Risk.CRITICAL, task_queue=os.environ.get("TEST_QUEUE", "payments"))
+desk = Agent("desk", model="claude-sonnet-5-6", tools=[check, paying])
