@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
+from bramka.activities.logs import logger
 from bramka.activities.toolkits.paging import read_result_page
 from bramka.core.agent import Agent
 from bramka.core.approvals import Approval
+from bramka.core.data import visible
 from bramka.core.errors import DefinitionError, InvalidInput, SetupError
 from bramka.core.models import Model
 from bramka.core.toolkits import Offer, Terms, Toolkit
@@ -23,6 +25,7 @@ class LiveAgent:
         agent.check_tools(own)
         self._own = {tool.name: tool for tool in own}
         self._last_offered: dict[str, tuple[Toolkit, Tool]] = {}
+        self._withheld: Mapping[str, str] = {}
 
     @property
     def model(self) -> Model:
@@ -31,12 +34,12 @@ class LiveAgent:
         return self._model
 
     def prepare(self) -> None:
-        if self._model:
-            self._model.prepare()
+        for model in filter(None, [self._model, *self.agent.side_models]):
+            model.prepare()
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as stack:
-            for part in filter(None, [self._model, *self.agent.toolkits]):
+            for part in filter(None, [self._model, *self.agent.side_models, *self.agent.toolkits]):
                 stack.push_async_callback(part.aclose)
 
     async def offer(self) -> Offer:
@@ -44,10 +47,14 @@ class LiveAgent:
         offers = await asyncio.gather(*(self._ask(toolkit, fresh=True) for toolkit in self.agent.toolkits))
         tools = [*self._own.values(), *(tool for offer in offers for tool in offer.tools)]
         self.agent.check_tools(tools)
+        withheld = {name: reason for offer in offers for name, reason in offer.withheld.items()}
+        for name in withheld.keys() - self._withheld.keys():  # Once, and not for every run.
+            logger.warning("%s", visible(f"Agent {self.agent.name!r} goes without {name}: {withheld[name]}", keep=""))
+        self._withheld = withheld
         return Offer(
             tools=tools,
             instructions="\n\n".join(filter(None, [self.agent.instructions, *(o.instructions for o in offers)])),
-            withheld={name: reason for offer in offers for name, reason in offer.withheld.items()},
+            withheld=withheld,
         )
 
     async def tool(self, name: str, fresh: bool = False) -> Tool:

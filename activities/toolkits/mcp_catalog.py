@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from bramka.activities.toolkits.mcp_content import UNSTRUCTURED, tool_value
 from bramka.activities.toolkits.mcp_link import Connection, Link, why
 from bramka.activities.toolkits.mcp_requests import all_pages, call_once, render
-from bramka.activities.toolkits.mcp_schemas import ArgumentSchema, result_marks
+from bramka.activities.toolkits.mcp_schemas import ArgumentSchema, result_marks, result_paths
 from bramka.activities.toolkits.mcp_tools import MCPTool
 from bramka.core.data import JsonObject, canonical, clip, repair
 from bramka.core.errors import InvalidInput, SetupError, ToolError, needs_extra
@@ -92,17 +92,20 @@ class Catalog:
             return _Entry(pin, definition, tool=self._tool(remote, definition))
         except InvalidInput as error:
             return _Entry(pin, flaw=f"{pin} cannot be used: {error}.")
+        except (AttributeError, TypeError, RecursionError):  # One odd schema must not take the other tools with it.
+            return _Entry(pin, flaw=f"{pin} cannot be used: its schemas are not valid JSON Schema.")
 
     def _tool(self, remote: str, definition: JsonObject) -> Tool:
         listed = self._tools[remote]
         arguments = ArgumentSchema(definition["inputSchema"], listed.sensitive)
+        hidden = result_paths(listed.sensitive_result, definition.get("outputSchema", {}))
         return replace(
             self._blanks[remote],
             description="\n".join(definition["description"]),
             schema=arguments.shown,
             parse=arguments.parse,
             run=partial(self._call, remote, canonical(definition)),
-            result_schema=result_marks([*listed.sensitive_result, UNSTRUCTURED] if listed.sensitive_result else []),
+            result_schema=result_marks([*hidden, UNSTRUCTURED] if hidden else []),
         )
 
     async def _call(self, remote: str, vetted: str, ctx: ToolContext, arguments: dict[str, Any]) -> object:

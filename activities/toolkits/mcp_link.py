@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from bramka.activities.toolkits.mcp_quiet import quietly
 from bramka.activities.toolkits.mcp_transports import Remote, Stdio, Unauthorised
 from bramka.core.data import clip
@@ -169,6 +171,8 @@ def why(error: BaseException) -> str:
         return "it closed the connection"
     if isinstance(cause, MCPError):
         return f"error {cause.code}: {clip(cause.message, 10_000).rstrip('.')}"
+    if isinstance(cause, ValidationError):
+        return "its answer does not follow the protocol"
     return f"the exchange failed with {type(cause).__name__}"
 
 

@@ -9,6 +9,7 @@ from bramka.core.data import JsonObject, repair_text
 from bramka.core.errors import SetupError, ToolError, needs_extra
 
 with needs_extra("mcp"):
+    import httpx2
     from mcp import ClientSession, types
     from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
@@ -79,8 +80,14 @@ async def _exchange(
             sent = True
             return await send(session)
     except Exception as error:
-        nothing_happened = not sent or (_is_refusal(error) and not changes_state)
+        nothing_happened = not sent or _never_connected(error) or (_is_refusal(error) and not changes_state)
         raise (ToolError if nothing_happened else NoResult)(f"MCP server {server!r}: {why(error)}.") from None
+
+
+def _never_connected(error: Exception) -> bool:
+    """The SDK gives the same cause when it fails to resume an answer's stream. Only its words tell the two apart."""
+    unconnected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    return unconnected and str(error).startswith("HTTP request failed")
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -24,15 +24,17 @@ class ArgumentSchema:
     """Raises `InvalidInput` for a schema that cannot be used."""
 
     def __init__(self, schema: JsonObject, sensitive: Sequence[str] = ()) -> None:
-        kind: Any = validators.validator_for(schema, default=Draft202012Validator)
         try:
+            kind: Any = validators.validator_for(schema, default=Draft202012Validator)
             kind.check_schema(schema, format_checker=None)
+            dialect = specification_with(schema.get("$schema", ""), default=DRAFT202012)
+            references = list(_references(dialect.create_resource(schema)))
         except SchemaError as error:
             raise InvalidInput(f"its schema is not valid JSON Schema, at {clip(error.json_path, 200)}") from None
-        dialect = specification_with(schema.get("$schema", ""), default=DRAFT202012)
-        for reference in _references(dialect.create_resource(schema)):
-            if _target(schema, reference) is None:
-                raise InvalidInput("its schema has a $ref that points outside it, and none is ever fetched")
+        except (AttributeError, TypeError, ValueError):  # These libraries trust "$schema" to be a URI.
+            raise InvalidInput("its schema is not valid JSON Schema") from None
+        if any(_target(schema, reference) is None for reference in references):
+            raise InvalidInput("its schema has a $ref that is no pointer into it, and none is ever fetched")
         self._root = schema
         # An empty registry retrieves nothing.
         self._validator = validators.extend(kind, {"pattern": _pattern})(schema, registry=Registry())  # type: ignore[no-untyped-call]
@@ -85,6 +87,22 @@ class ArgumentSchema:
 
     def _fits(self, node: Any, value: Any) -> bool:
         return bool(self._validator.evolve(schema=node).is_valid(value))
+
+
+def result_paths(paths: Sequence[str], promised: JsonObject) -> list[str]:
+    """Where these fields are in a result. A misspelt one would mask nothing, so it is refused if that can be told."""
+    fields = promised.get("properties")
+    fields = list(fields.values()) if isinstance(fields, dict) else []
+    says_nothing = not fields or (
+        len(fields) == 1 and isinstance(fields[0], dict) and fields[0].get("type") == "string"
+    )
+    found = []
+    for path in paths:
+        places = [path, f"result.{path}"]  # SDKs wrap a list in an object with this one field.
+        if not says_nothing and not any(_marked(promised, promised, p.split("."), frozenset()) for p in places):
+            raise InvalidInput(f"sensitive_result= names {path!r}, and its output schema has no such field")
+        found += places
+    return found
 
 
 def result_marks(paths: Sequence[str]) -> JsonObject:

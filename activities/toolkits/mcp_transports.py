@@ -101,7 +101,7 @@ class _OneOrigin(httpx2.AsyncHTTPTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if Origin.of(str(request.url)) != self._origin:
-            raise httpx2.ConnectError("the server redirected to another origin")
+            raise httpx2.ProtocolError("the server redirected to another origin")
         for address in self._addresses[:-1]:
             with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
                 return await self._send(request, address)

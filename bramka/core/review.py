@@ -91,6 +91,8 @@ def review(agent: Agent, offers: Mapping[Toolkit, Offer], evidence: Evidence) ->
         "tools": _together(tools, offers.values()),
         "pins": _pins(offers.values(), evidence.pinned),
     }
+    if not tools:
+        answers |= {topic: iter([(Level.OK, None, "it has no tools")]) for topic in ("changes", "undo", "credentials")}
     grouped: dict[tuple[str, Level, str], list[str]] = {}
     for topic, found in answers.items():
         for level, tool, text in found:
@@ -218,8 +220,8 @@ def _data(agent: Agent, tools: _Tools, evidence: Evidence) -> Iterator[_Answer]:
         elif about.customer_data is not None:
             yield Level.OK, tool.name, "handles none"
     if agent.model is not None:
-        model = agent.model if isinstance(agent.model, str) else agent.model.name
-        yield Level.OK, None, f"the model {model} is sent the task and the tools' results"
+        models = dict.fromkeys(m if isinstance(m, str) else m.name for m in [agent.model, *agent.side_models])
+        yield Level.OK, None, f"the task and the tools' results go to a model: {', '.join(models)}"
     yield Level.OK, None, f"{evidence.store} keeps transcripts, arguments and results unmasked, until a run is erased"
     yield (
         Level.OK,
@@ -246,9 +248,8 @@ def _pins(offers: Iterable[Offer], pinned: Pins | None) -> Iterator[_Answer]:
     current = {name: definition for offer in offers for name, definition in offer.pins.items()}
     if not current:
         return
-    for name, definition in current.items():
-        if scan := definition.get("scan"):
-            yield Level.NOTE, None, f"the scan of {name} found: {'; '.join(map(str, scan))}"
+    if any(name.startswith("skill/") for name in current):
+        yield Level.NOTE, None, "`bramka skills scan FOLDER` reports what its skills appear to do"
     if pinned is None:
         yield Level.WARNING, None, "there is no bramka.lock, so outside definitions can change unseen. Run `bramka pin`"
     elif stale := [change.name for change in changes(pinned, current) if change.change != "removed"]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_MARGIN = 14
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _LEVEL_STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "unanswered": "bold red", "error": "bold red"}
 
@@ -135,23 +136,23 @@ def _evidence(app: App) -> dict[str, Evidence]:
 
 
 def _print_review(findings: list[Finding]) -> None:
-    from rich.padding import Padding
-    from rich.table import Table
+    from rich.text import Text
 
     from bramka.core.review import TOPICS
 
+    console = shell.console()
     for agent, of_agent in groupby(findings, lambda finding: finding.agent):
         shell.say(f"Agent {agent}", "bold underline")
         for topic, of_topic in groupby(of_agent, lambda finding: finding.topic):
             shell.say(f"\n{TOPICS[topic]}", "bold")
-            table = Table.grid(padding=(0, 2))
-            table.add_column(min_width=len("unanswered"), no_wrap=True)
-            table.add_column(overflow="fold")
             for finding in of_topic:
                 tools = shell.plain(f"{', '.join(finding.tools)}: " if finding.tools else "", "bold", keep="")
-                text = shell.plain("") + tools + shell.plain(finding.text, keep="")
-                table.add_row(shell.plain(finding.level, _LEVEL_STYLES[finding.level]), text)
-            shell.console().print(Padding(table, (0, 0, 0, 2), expand=False))
+                text = Text.assemble(tools, shell.plain(finding.text, keep=""))
+                margin = f"  {finding.level}"
+                for line in text.wrap(console, max(console.width - _MARGIN, 20)):
+                    line.rstrip()
+                    console.print(Text.assemble((margin.ljust(_MARGIN), _LEVEL_STYLES[finding.level]), line))
+                    margin = ""
         shell.say("")
     counts = Counter(finding.level.value for finding in findings)
     shell.say(f"Unanswered: {counts['unanswered']}. Errors: {counts['error']}. Warnings: {counts['warning']}.", "bold")
