@@ -12,8 +12,15 @@ from bramka.core.memory import MAX_TEXT, Kind, Remembered, query_words, words
 
 
 def scope(agent: str, key: str) -> str:
-    """One word for the full-text index. It is all digits, so that stemming cannot make two of them equal."""
-    return str(int(ids.fingerprint(agent, key)[:32], 16))
+    return ids.fingerprint(agent, key)[:32]
+
+
+def tag(within: str) -> str:
+    """Starts each of a scope's words in FTS5, which would otherwise count a word's uses in all scopes to rank it.
+
+    It is all digits, so that the word is still stemmed. Two scopes may share one.
+    """
+    return f"{int(within[:8], 16):010}"
 
 
 def save(tx: Tx, store_key: bytes, run_id: str, key: str, kind: Kind, text: str) -> Remembered:
@@ -38,13 +45,14 @@ def save(tx: Tx, store_key: bytes, run_id: str, key: str, kind: Kind, text: str)
 
 def put(tx: Tx, memory: Remembered) -> bool:
     """Say whether anything changed, which it does not for a run's second attempt."""
-    indexed = "to_tsvector('english', ?)" if tx.dialect == "postgres" else "?"
+    within = scope(memory.agent, memory.key)
+    indexed, start = ("to_tsvector('english', ?)", "") if tx.dialect == "postgres" else ("?", tag(within))
     changed = tx.execute(
         "INSERT INTO memories (id, scope, agent, key, run, at, embedded_by, words, body)"
         f" VALUES (?, ?, ?, ?, ?, ?, '', {indexed}, ?) ON CONFLICT (id) DO UPDATE"
         " SET run = excluded.run, at = excluded.at, body = excluded.body WHERE memories.run <> excluded.run",
-        *(memory.id, scope(memory.agent, memory.key), memory.agent, memory.key, memory.run, memory.saved_at),
-        *(" ".join(words(memory.text)), memory),
+        *(memory.id, within, memory.agent, memory.key, memory.run, memory.saved_at),
+        *(" ".join(start + word for word in words(memory.text)), memory),
     )
     return changed > 0
 
@@ -92,12 +100,11 @@ def matching(tx: Tx, within: str, query: str, limit: int) -> list[str]:
             *(" | ".join(sought), within, limit),
         )
     else:
-        any_word = " OR ".join(f'"{word}"' for word in sought)
         rows = tx.rows(
-            "SELECT id FROM (SELECT rowid AS number, bm25(memory_words, 1, 0) AS score FROM memory_words"
-            " WHERE memory_words MATCH ? ORDER BY score, rowid DESC LIMIT ?) JOIN memories USING (number)"
-            " ORDER BY score, number DESC",
-            *(f'scope: "{within}" AND words: ({any_word})', limit),
+            "SELECT id FROM (SELECT rowid AS number, bm25(memory_words) AS score FROM memory_words"
+            " WHERE memory_words MATCH ? ORDER BY score, rowid DESC LIMIT ?) CROSS JOIN memories USING (number)"
+            " WHERE scope = ? ORDER BY score, number DESC",
+            *(" OR ".join(f'"{tag(within)}{word}"' for word in sought), limit, within),
         )
     return [memory_id for (memory_id,) in rows]
 
