@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
@@ -27,6 +28,11 @@ async def connect() -> Client:
         ) from None
 
 
+async def check_namespace(client: Client) -> None:
+    """A worker makes the same check, but only after it has said that it is running."""
+    await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace), retry=True)
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Turn Temporal's refusal, or its loss, into one line."""
@@ -34,8 +40,3 @@ def explained() -> Iterator[None]:
         yield
     except RPCError as error:
         raise SetupError(f"Temporal answered {error.status.name}: {error.message[:300]} {_ADVICE}") from None
-    except RuntimeError as error:
-        if not str(error).startswith("Worker validation failed"):  # The SDK has no type for this.
-            raise
-        cause = " ".join(str(error).split())[:300]
-        raise SetupError(f"Temporal does not accept this worker. {_ADVICE} ({cause})") from None

@@ -12,7 +12,8 @@ def choose_model() -> Model:
     if os.environ.get("ANTHROPIC_API_KEY", "").strip():
         return Claude("claude-sonnet-5-6")
     if name := os.environ.get("SHOP_MODEL", "").strip():
-        return OpenAICompatible(name, base_url=os.environ.get("SHOP_MODEL_URL") or "http://localhost:11434/v1")
+        url = os.environ.get("SHOP_MODEL_URL") or "http://localhost:11434/v1"
+        return OpenAICompatible(name, base_url=url, api_key=os.environ.get("SHOP_MODEL_KEY"))
     return ScriptedModel(script)
 
 

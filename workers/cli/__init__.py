@@ -8,10 +8,16 @@ from typer.core import TyperGroup
 
 from bramka.core.data import visible
 from bramka.core.errors import BramkaError
-from bramka.workers.cli import access, deciding, inbox, memory, records, review, running, serving, shell
+from bramka.workers.cli import access, deciding, inbox, memory, records, review, running, serving, shell, skills
 
 
 class _Commands(TyperGroup):
+    def get_help_option(self, ctx: Any) -> Any:
+        """It would take a panel of its own."""
+        if option := super().get_help_option(ctx):
+            option.hidden = True
+        return option
+
     def list_commands(self, ctx: Any) -> list[str]:
         """Panels come in the order of their first commands."""
         panels = {panel: rank for rank, panel in enumerate([shell.RUN, shell.DECIDE, shell.RECORDS, shell.REVIEW])}
@@ -27,7 +33,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (serving, running, deciding, access, inbox, records, memory, review):
+for module in (serving, running, deciding, access, inbox, records, memory, review, skills):
     app.add_typer(module.commands)
 
 

@@ -34,7 +34,7 @@ class Attendant:
         """Wait for a worker to take the run. Raises `RunFailed` if it cannot work."""
         first = asyncio.ensure_future(anext(self._run.follow(), None))
         if not (await asyncio.wait([first], timeout=_PATIENCE_SECONDS))[0]:
-            hint = "Waiting for a worker. Is `bramka worker` running, with this task queue and this BRAMKA_STORE?"
+            hint = "Waiting for a worker. Does one serve this agent, on this task queue and with this BRAMKA_STORE?"
             shell.say(hint, "yellow", stderr=True)
         if record := await first:
             self._key = record.run

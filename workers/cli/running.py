@@ -71,8 +71,9 @@ def show(run: shell.RunId, as_json: shell.AsJson = False) -> None:
 
     shown = shell.read(timeline.read, run.strip())
     if as_json:
-        for moment in [*shown.moments, *shown.before_reset]:
-            shell.print_json(moment)
+        for moments, undone in [(shown.moments, False), (shown.before_reset, True)]:
+            for moment in moments:
+                shell.print_json({**dict(moment), "before_reset": undone})
         return
     views.field("run", shell.plain(f"{shown.workflow_id} (agent {shown.agent})", keep=""))
     views.field("triggered by", shell.plain(shown.triggered_by, keep=""))

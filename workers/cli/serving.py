@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -42,18 +42,17 @@ def dev(
     from contextlib import AsyncExitStack
 
     from bramka.activities.store import Store
-    from bramka.activities.store.sqlite import SQLite
+    from bramka.activities.store.store import sqlite_path
     from bramka.workers import apps
     from bramka.workers.devserver import dev_server
     from bramka.workers.exporting import exporting
 
     async def serve(store: Store) -> None:
-        beside = Path(store.database.name) if isinstance(store.database, SQLite) else Path.home() / ".bramka/pg"
+        beside = sqlite_path() or Path.home() / ".bramka/pg"
         state = beside.with_name(f"{beside.name}-temporal") / "temporal.db"
         async with AsyncExitStack() as stack:
             server = await stack.enter_async_context(dev_server(database=state, port=port, ui_port=ui_port))
-            settings = "" if port == 7233 else f"  (other commands need TEMPORAL_ADDRESS=127.0.0.1:{port})"
-            shell.say(f"Temporal     127.0.0.1:{port}{settings}")
+            shell.say(f"Temporal     {'' if port == 7233 else 'TEMPORAL_ADDRESS='}127.0.0.1:{port}")
             shell.say(f"Temporal UI  http://127.0.0.1:{ui_port}")
             try:
                 from bramka.workers.inbox.server import for_development
@@ -123,6 +122,7 @@ async def _serve(temporal: Client, app: App, task_queue: str, health: str | None
 
     lock = app.lock_path if app.lock_path.exists() else None
     with connection.explained():
+        await connection.check_namespace(temporal)
         async with running(temporal, app.agents, task_queue=task_queue, lock=lock, health=health) as task:
             stopped = asyncio.create_task(until_stopped(task))
             await asyncio.sleep(0)  # Whoever reads the next line may send SIGTERM at once.
@@ -133,6 +133,12 @@ async def _serve(temporal: Client, app: App, task_queue: str, health: str | None
 
 
 class _Visible(logging.Formatter):
+    def formatException(self, ei: Any) -> str:
+        """An activity's own account of its failure needs no traceback."""
+        from temporalio.exceptions import ApplicationError
+
+        return str(ei[1]) if isinstance(ei[1], ApplicationError) else super().formatException(ei)
+
     def format(self, record: logging.LogRecord) -> str:
         """Further lines are indented, so that none can pass for a record of its own."""
         return visible(super().format(record)).replace("\n", "\n    ")

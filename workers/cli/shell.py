@@ -45,6 +45,7 @@ KeyFile = Annotated[
     Path | None, typer.Option("--key", envvar="BRAMKA_KEY", help="Sign decisions with the private key in this file.")
 ]
 
+_LEAST_WIDTH = 8
 _MAX_KEY_BYTES = 64_000
 _PIPE_WIDTH = 100_000  # Nothing is wrapped in a pipe, so that grep sees whole lines.
 
@@ -125,8 +126,9 @@ def plain(value: object, style: str = "", keep: str = "\n") -> Text:
 
 
 def say(value: object, style: str = "", *, stderr: bool = False) -> None:
-    """Print text as it is, for the terminal to wrap. Remarks that are not a command's result go to `stderr`."""
-    console(stderr).print(plain(value, style), soft_wrap=True)
+    """Print text with every word whole. Remarks that are not a command's result go to `stderr`."""
+    screen, text = console(stderr), plain(value, style)
+    screen.print(text, soft_wrap=not screen.is_terminal or any(len(w) > screen.width for w in text.plain.split()))
 
 
 def print_json(value: object) -> None:
@@ -139,7 +141,7 @@ def print_json(value: object) -> None:
 def print_rows(
     rows: Iterable[T], columns: Mapping[str, Callable[[T], Any]], *, as_json: bool = False, empty: str = "None."
 ) -> None:
-    """A table, or each row whole as JSON. Nothing is cut, and a column whose title ends in "id" is never wrapped."""
+    """A table, or each row whole as JSON. Nothing is cut. Times, and columns titled "… id", are never wrapped."""
     if as_json:
         for row in rows:
             print_json(row)
@@ -150,8 +152,15 @@ def print_rows(
     for title in columns:
         table.add_column(title, overflow="fold", no_wrap=title.lower().split()[-1] == "id")
     for row in rows:
-        table.add_row(*(plain(cell(row), keep="") for cell in columns.values()))
+        values = [cell(row) for cell in columns.values()]
+        table.add_row(*(plain(value, keep="") for value in values))
+        for column, value in zip(table.columns, values, strict=True):
+            column.no_wrap |= isinstance(value, datetime)
+    # Rich would sooner drop a column than wrap one that it was told not to.
+    least = [max(map(len, map(str, c.cells)), default=0) if c.no_wrap else _LEAST_WIDTH for c in table.columns]
+    if sum(least) + 2 * len(least) > console().width:
+        table.width = console().measure(table, options=console().options.update_width(_PIPE_WIDTH)).maximum
     if table.row_count:
-        console().print(table)
+        console().print(table, crop=False)
     else:
         say(empty, stderr=True)
