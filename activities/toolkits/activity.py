@@ -83,12 +83,13 @@ def activity_tool(
     async def reconcile(ctx: ToolContext, call: Call) -> Any:
         with suppress(RPCError, WorkflowFailureError):
             status = (await _worker.get()[0].get_workflow_handle(_id(ctx)).describe()).status
+            if status is WorkflowExecutionStatus.RUNNING:
+                return None  # It may yet happen, whatever the outside system says now.
             # Of a repeatable call's attempts only the last is seen, and its "nothing happened" speaks for no other.
-            if status is WorkflowExecutionStatus.COMPLETED or (
-                status is WorkflowExecutionStatus.FAILED and not repeatable
-            ):
+            if status is WorkflowExecutionStatus.COMPLETED or not repeatable:
                 value = await _outcome(ctx)
-                return json.dumps(value) if isinstance(value, bool | None) else value  # As they are, they mean more.
+                # From a reconcile function, None means "cannot tell", and a bool is refused.
+                return json.dumps(value) if isinstance(value, bool | None) else value
         return await invoke(local.reconcile, ctx, call) if local.reconcile else None
 
     return replace(local, run=run, idempotent=True, reconcile=None if local.risk is Risk.READ else reconcile)

@@ -5,7 +5,7 @@ import os
 from temporalio import activity
 
 from bramka import Agent, Risk
-from bramka.activities.toolkits.activity import activity_tool
+from bramka.toolkits import activity_tool
 
 
 @activity.defn(name="chargeCard")

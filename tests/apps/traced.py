@@ -7,7 +7,7 @@ from opentelemetry import trace
 from temporalio import activity
 
 from bramka import Agent, Risk, Sensitive, tool
-from bramka.activities.toolkits.activity import activity_tool
+from bramka.toolkits import activity_tool
 
 
 @tool(Risk.REVERSIBLE)

@@ -14,9 +14,9 @@ from temporalio.worker import Replayer, Worker
 
 from bramka import Agent, Risk, Sensitive, ToolContext
 from bramka.activities.store import Store, calls
-from bramka.activities.toolkits.activity import activity_tool
 from bramka.core.errors import DefinitionError
 from bramka.testing import Harness, ScriptedModel, call
+from bramka.toolkits import activity_tool
 from bramka.workflows import WORKFLOWS
 from tests.processes import ROOT, eventually
 
