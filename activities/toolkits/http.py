@@ -1,5 +1,6 @@
 """An HTTP endpoint as a tool."""
 
+import asyncio
 import base64
 import json
 import re
@@ -17,9 +18,9 @@ from bramka.activities.invoke import invoke
 from bramka.activities.toolkits.http_template import Body, Template
 from bramka.activities.toolkits.http_wire import Exchange, Stopped
 from bramka.core.about import About, Credential
-from bramka.core.data import JsonObject, repair
+from bramka.core.data import JsonObject, clip, readable, repair
 from bramka.core.egress import Egress
-from bramka.core.errors import DefinitionError, InvalidInput, ToolError, explain
+from bramka.core.errors import DefinitionError, InvalidInput, OutcomeUnknown, ToolError, explain
 from bramka.core.functions import ArgumentModel
 from bramka.core.masking import Masker
 from bramka.core.toolkits import Offer, Terms, Toolkit
@@ -35,10 +36,6 @@ _HEADER_VALUE = re.compile(r"[ -~]+")
 _RESERVED = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
 _TEXT = re.compile(r"^text/|json|xml|yaml|urlencoded|^$")
 _ERROR_LENGTH = 2_000
-
-
-class OutcomeUnknown(Exception):
-    """The server may have acted."""
 
 
 class HTTPTool(Toolkit):
@@ -119,10 +116,10 @@ class HTTPTool(Toolkit):
         exchange = Exchange(egress, {**self._headers, **credentials, **key}, follow=not self._changes_state)
         try:
             response = await exchange.fetch(self._template.request(arguments))
+            content = await asyncio.to_thread(_content, response, masker)
             if self._succeeded(response.status_code):
-                return self._value(response, masker)
-            text = _content(response, masker)
-            detail = masker.preview(text if isinstance(text, str) else json.dumps(text), _ERROR_LENGTH)
+                return self._value(response, content, masker)
+            detail = clip(content if isinstance(content, str) else readable(content), _ERROR_LENGTH)
             trouble = f"the server answered {response.status_code}" + (f": {detail}" if detail else "")
         except Stopped as stop:
             trouble = masker.text(str(stop))
@@ -132,13 +129,12 @@ class HTTPTool(Toolkit):
             raise ToolError(f"The request failed: {trouble}")
         if self._succeeded(exchange.status):
             return f"Done: the server answered {exchange.status}. But {trouble}. Do not repeat the call."
-        raise OutcomeUnknown(trouble)
+        raise OutcomeUnknown(trouble.rstrip("."))
 
     def _succeeded(self, status: int | None) -> bool:
         return status in range(200, 300) or (status == 303 and self._changes_state)
 
-    def _value(self, response: httpx.Response, masker: Masker) -> Any:
-        content = _content(response, masker)
+    def _value(self, response: httpx.Response, content: Any, masker: Masker) -> Any:
         if self._result:
             try:
                 return self._result.model_validate_json(json.dumps(content))

@@ -22,7 +22,7 @@ _GRACE_SECONDS = 10
 _PAGE = 4096  # A file takes at least this much of a tmpfs.
 _PROCESSES = 8
 _OF_A_PREFIX = ("bin", "lib", "lib64", "pyvenv.cfg")  # Not a whole prefix: images keep apps in /usr/src.
-_SHARED = ("/etc/ld.so.cache", "/etc/alternatives", "/usr/share/zoneinfo", "/usr/share/fonts")
+_SHARED = ("/etc/ld.so.cache", "/etc/alternatives", "/etc/fonts", "/usr/share/zoneinfo", "/usr/share/fonts")
 _ENVIRONMENT = {
     "PATH": "/usr/bin:/bin",
     "HOME": "/tmp",
@@ -59,10 +59,11 @@ class Bubblewrap(Engine):
         user: dict[str, Any] = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
         if user:
             await asyncio.to_thread(_give_away, job.stage)
+        program, *arguments = self._command(job)
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         try:
             process = await asyncio.create_subprocess_exec(
-                *self._command(job), env=_ENVIRONMENT, cwd="/", start_new_session=True, **pipes, **user
+                program, *arguments, env=_ENVIRONMENT, cwd="/", start_new_session=True, **pipes, **user
             )
         except OSError as error:
             raise SetupError(f"Bubblewrap did not start: {error}.") from None
@@ -72,7 +73,7 @@ class Bubblewrap(Engine):
         except TimeoutError:
             return Ran("", limits.out_of_time)
         except ValidationError:
-            return Ran("", "The code broke its sandbox, which gave no usable report.")
+            return Ran("", "The sandbox gave no report: the code stopped it, or left a file that cannot be read.")
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
@@ -93,19 +94,21 @@ class Bubblewrap(Engine):
             raise SetupError("The sandbox needs bwrap on the worker's PATH. Install bubblewrap (Linux only).")
         if not self._python.is_file():
             raise SetupError(f"The sandbox's Python, {self._python}, does not exist. Set Bubblewrap(python=…).")
+        if any(path.parts[1] in (WORK, *READ_ONLY) for path in (self._python, self._python.resolve())):
+            raise SetupError(f"The sandbox has a folder of its own where {self._python} is. Use a Python elsewhere.")
         return program
 
     def _command(self, job: Job) -> list[str]:
         command = [self._program(), "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
         command += ["--die-with-parent", "--new-session", "--hostname", "sandbox", "--dev", "/dev"]
+        for folder in (f"/{WORK}", "/tmp"):
+            command += ["--size", str(job.limits.file_bytes + MAX_FILES * _PAGE), "--tmpfs", folder]
         prefixes = [Path("/"), Path("/usr"), self._python.parent.parent, self._python.resolve().parent.parent]
         for path in dict.fromkeys([*(str(prefix / part) for prefix in prefixes for part in _OF_A_PREFIX), *_SHARED]):
             command += ["--ro-bind-try", path, path]
         for name in READ_ONLY:
             command += ["--ro-bind", str(job.stage / name), f"/{name}"]
         command += ["--ro-bind", str(job.stage / WORK), "/.kept"]
-        for folder in (f"/{WORK}", "/tmp"):
-            command += ["--size", str(job.limits.file_bytes + MAX_FILES * _PAGE), "--tmpfs", folder]
         guest = files("bramka.activities.toolkits").joinpath("sandbox_guest.py").read_text(encoding="utf-8")
         return [*command, "--remount-ro", "/dev", "--remount-ro", "/", str(self._python), "-I", "-S", "-c", guest]
 

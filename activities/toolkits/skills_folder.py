@@ -24,7 +24,7 @@ _LEFT_OUT = ("__pycache__", "Thumbs.db")  # And whatever starts with a dot, such
 def parse(files: Mapping[str, bytes]) -> Skill:
     """Raises `InvalidInput`."""
     if (text := as_text(files[MANUAL])) is None:
-        raise InvalidInput(f"{MANUAL} is not UTF-8 text. Save it as UTF-8")
+        raise InvalidInput(f"{MANUAL} is not UTF-8 text, or holds a NUL. Save it as UTF-8")
     parts = _FENCE.split(text, maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidInput(f"{MANUAL} must start with its name and description, between two lines of ---")
@@ -33,10 +33,16 @@ def parse(files: Mapping[str, bytes]) -> Skill:
     try:
         # Every value is text: a skill may be named 2024, or no.
         fields = yaml.load(parts[0] + parts[1], yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1} ({getattr(error, 'problem', '')})" if mark else ""
-        raise InvalidInput(f"{MANUAL} has invalid YAML{where}. Put quotes around a value that holds a colon") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        raise InvalidInput(
+            f"{MANUAL} has invalid YAML at line {mark.line + 1 if mark else 1} ({error.problem}). "
+            "Put a plain space after a field's colon, and quotes around a value that holds one"
+        ) from None
+    except yaml.YAMLError:
+        raise InvalidInput(f"the frontmatter of {MANUAL} holds a control character") from None
+    except RecursionError:
+        raise InvalidInput(f"the frontmatter of {MANUAL} is nested too deeply") from None
     fields = fields if isinstance(fields, dict) else {}
     try:
         head = Frontmatter.from_outside({name: fields[name] for name in Frontmatter.model_fields if name in fields})

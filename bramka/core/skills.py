@@ -87,7 +87,7 @@ class Skill:
 def as_text(content: bytes) -> str | None:
     """`None` for a binary file."""
     try:
-        return None if b"\0" in content else content.decode("utf-8-sig").replace("\r\n", "\n")
+        return None if b"\0" in content else re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         return None
 

@@ -5,17 +5,19 @@ from pathlib import Path
 
 from sales_model import choose_model
 
-from bramka import Agent, Limits
+from bramka import About, Agent, Limits
 from bramka.toolkits import Sandbox, Skills
 
 HERE = Path(__file__).parent
+EXPORT = os.environ.get("SALES_CSV") or HERE / "sales.csv"
+ABOUT = About(customer_data=[])
 
-sandbox = Sandbox(inputs={"sales.csv": os.environ.get("SALES_CSV", HERE / "sales.csv")}, outputs="reports")
+sandbox = Sandbox(inputs={"sales.csv": EXPORT}, outputs="reports", about=ABOUT)
 
 analyst = Agent(
     "analyst",
     model=choose_model(),
     instructions="You are a sales analyst. Compute every figure in the sandbox, and answer in a few sentences.",
-    tools=[sandbox, Skills(HERE / "skills", sandbox=sandbox)],
+    tools=[sandbox, Skills(HERE / "skills", sandbox=sandbox, about=ABOUT)],
     limits=Limits(steps=15),
 )

@@ -19,8 +19,7 @@ from pydantic import BaseModel
 
 from bramka import Agent, Egress, Risk, Sensitive, ToolContext, ToolError
 from bramka.activities.toolkits import http_wire
-from bramka.activities.toolkits.http import OutcomeUnknown
-from bramka.core.errors import DefinitionError, InvalidInput
+from bramka.core.errors import DefinitionError, InvalidInput, OutcomeUnknown
 from bramka.core.toolkits import Terms
 from bramka.testing import ScriptedModel, call
 from bramka.toolkits import HTTPTool
@@ -111,6 +110,7 @@ async def test_a_lost_answer_is_unknown_and_the_request_is_not_sent_again(harnes
     test = await harness(Agent("a", model=model, tools=[note], egress=Egress(hosts=[server.url])))
     result = await (await test.client.start("a", "go")).result()
     assert ([effect.outcome for effect in result.effects], len(server.requests)) == (["unknown"], 1)
+    assert "Outcome unknown: the connection failed" in model.requests[1].messages[-1].results[0].text
 
 
 async def test_a_result_that_says_to_skip_approval_runs_nothing_gated(harness, serve):

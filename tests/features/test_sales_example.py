@@ -35,7 +35,7 @@ async def test_the_analyst_reads_the_csv_computes_in_the_sandbox_and_hands_out_a
 async def test_an_export_is_read_as_people_save_it_or_refused_by_line(harness):
     read = "1 sales from 2026-07-01 to 2026-07-01, 1050 cents in all."
     exports = {
-        "\ufeffSales\r\n\r\nAmount; Date;Region;Product\r\n10.5; 2026-07-01;north;Cup\r\n;;;\r\n": read,
+        "\ufeffSales\r\n\r\nAmount; Date;Region;Product\r\n10,5; 2026-07-01;north;Cup\r\n;;;\r\n": read,
         HEADER + "01/07/2026,North,Cup,10.50": "line 2: the date '01/07/2026' must be written like",
         HEADER + "\n2026-07-01,North,Cup,1.050": "line 3: the amount '1.050' must be written like",
         HEADER + "2026-07-01,North,Cup,10,50": "line 2: it has 5 cells",

@@ -203,7 +203,7 @@ async def test_if_its_engine_cannot_start_the_code_does_not_run(results, monkeyp
     program.chmod(0o755)
     monkeypatch.setenv("MONTY_BIN", str(program))
     monkeypatch.setenv("PATH", str(tmp_path))
-    sandbox = Sandbox(engine=Bubblewrap(sys.executable) if broken == "bwrap" else None)
+    sandbox = Sandbox(engine=Bubblewrap(program) if broken == "bwrap" else None)
     (result,) = await results(sandbox, f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert result.is_error and "The code did not run" in result.text and not (tmp_path / "ran").exists()
 

@@ -6,9 +6,9 @@ from typing import Annotated
 import pytest
 
 from bramka import Agent, Approval, Egress, Risk, Sensitive, tool
+from bramka.activities.pinning import write_lock
 from bramka.activities.toolkits.skills_folder import Shelf
 from bramka.core.errors import DefinitionError
-from bramka.core.lock import pin_hash
 from bramka.core.skills import scan
 from bramka.core.toolkits import Terms
 from bramka.testing import ScriptedModel, call
@@ -48,9 +48,8 @@ async def finish(test, agent="a"):
     return await (await test.client.start(agent, "go")).result()
 
 
-async def lock_of(skills):
-    offer = await skills.offer(Terms(egress=Egress(), fresh=True))
-    return {name: pin_hash(definition) for name, definition in offer.pins.items()}
+async def pins(skills):
+    return (await skills.offer(Terms(egress=Egress(), fresh=True))).pins
 
 
 async def test_only_names_and_descriptions_come_up_front_and_allowed_tools_approves_nothing(harness, folder):
@@ -115,7 +114,8 @@ async def test_a_skill_that_changed_since_its_pin_is_refused_in_a_run_and_withhe
         return [call("read_skill", name="tax"), script]
 
     model = ScriptedModel(call("read_skill", name="tax"), change, "Done.")
-    agents, lock = [Agent("a", model=model, tools=[skills])], await lock_of(skills)
+    agents, lock = [Agent("a", model=model, tools=[skills])], folder.parent / "bramka.lock"
+    write_lock(lock, await pins(skills))
     async with worker.running(
         deployment.temporal, agents, task_queue=deployment.task_queue, store=deployment.store, lock=lock
     ):
@@ -132,6 +132,7 @@ async def test_a_skill_that_changed_since_its_pin_is_refused_in_a_run_and_withhe
     "saved",
     [
         MANUAL.replace("\n", "\r\n"),
+        MANUAL.replace("\n", "\r"),
         "\ufeff" + MANUAL,
         "\n\n" + MANUAL.replace("---\n", "---  \n"),
         MANUAL.replace("Works out VAT.", ">\n  Works out\n  VAT.").replace("name: tax", 'name: "tax"  # Ours.'),
@@ -144,9 +145,9 @@ def test_a_manual_loads_as_people_save_it(folder, saved):
 
 
 async def test_line_ends_do_not_change_a_pin(folder):
-    before = await lock_of(Skills(folder))
+    before = await pins(Skills(folder))
     (folder / "tax/SKILL.md").write_bytes(b"\xef\xbb\xbf" + MANUAL.replace("\n", "\r\n").encode())
-    assert await lock_of(Skills(folder)) == before
+    assert await pins(Skills(folder)) == before
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,8 @@ async def test_line_ends_do_not_change_a_pin(folder):
         (MANUAL.replace("name: tax", "name: vat").encode(), "its folder must have that name"),
         (MANUAL.replace("description", "about").encode(), "description: Field required"),
         (MANUAL.replace("VAT", "a" * 1024).encode(), "at most 1024"),
-        (MANUAL.replace("pay", "[" * 5000).encode(), "invalid YAML"),
+        (MANUAL.replace("pay", "[" * 5000).encode(), "nested too deeply"),
+        (MANUAL.replace("VAT", "\x1b[1m").encode(), "control character"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

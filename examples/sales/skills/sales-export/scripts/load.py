@@ -24,7 +24,7 @@ def table(lines):
 def sale(row):
     if not re.fullmatch(r"\d{4}-\d\d-\d\d", row["date"]):
         raise ValueError(f"the date {row['date']!r} must be written like 2026-09-30")
-    if not re.fullmatch(r"-?\d+(\.\d\d?)?", row["amount"]):
+    if not re.fullmatch(r"-?\d+([.,]\d\d?)?", row["amount"]):  # 1,234 and 1.234 could each mean two things.
         raise ValueError(f"the amount {row['amount']!r} must be written like 1234.50")
     if not (row["region"] and row["product"]):
         raise ValueError("the region or the product is blank")
@@ -32,14 +32,14 @@ def sale(row):
         "date": date.fromisoformat(row["date"]).isoformat(),
         "region": row["region"].title(),
         "product": row["product"].capitalize(),
-        "cents": int(Decimal(row["amount"]) * 100),
+        "cents": int(Decimal(row["amount"].replace(",", ".")) * 100),
     }
 
 
-header, names, reader = table(Path(sys.argv[1]).read_text().removeprefix("\ufeff").splitlines())
+header, names, reader = table(Path(sys.argv[1]).read_text().removeprefix("\ufeff").splitlines(True))
 sales = []
 for raw in reader:
-    cells = [cell.strip() for cell in raw]
+    cells = [" ".join(cell.split()) for cell in raw]
     try:
         if (len(cells) < len(names) and any(cells)) or any(cells[len(names) :]):
             raise ValueError(f"it has {len(cells)} cells, and the header has {len(names)}")
