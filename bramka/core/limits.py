@@ -7,7 +7,7 @@ from pydantic import Field
 
 from bramka.core.data import Closed
 
-Duration = Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=366))]
+Duration = Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=36_500))]
 
 
 class Limits(Closed):
