@@ -51,9 +51,12 @@ async def call_once(
 ) -> types.CallToolResult:
     """Through the session, because the SDK's client would send the call again on its own."""
 
-    def send(session: ClientSession) -> Awaitable[types.CallToolResult]:
+    async def send(session: ClientSession) -> types.CallToolResult:
         meta: Any = {IDEMPOTENCY_KEY: key}
-        return session.call_tool(tool, arguments, read_timeout_seconds=seconds, meta=meta)
+        result = await session.call_tool(tool, arguments, seconds, meta=meta, allow_input_required=True)
+        if isinstance(result, types.InputRequiredResult):
+            raise MCPError(types.INVALID_REQUEST, "it asked for more input, which Bramka does not give")
+        return result
 
     return await _exchange(server, connection, send, changes_state)
 

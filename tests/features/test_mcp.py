@@ -135,15 +135,15 @@ async def test_a_tools_error_goes_to_the_model_and_is_not_retried(harness, tmp_p
     assert [request["params"]["name"] for request in raw.requests()] == ["read", "write"]
 
 
-@pytest.mark.parametrize("fault", ["exit", "ignore", "protocol error"])
+@pytest.mark.parametrize("fault", ["exit", "ignore", "protocol error", "header mismatch", "ask"])
 async def test_a_write_with_no_result_is_unknown_and_is_not_sent_again(fault, harness, tmp_path):
-    raw = RawServer(tmp_path, defined("write", do=fault), defined("read"))
+    raw = RawServer(tmp_path, defined("write", do=fault), defined("read"), modern=True)
     write = MCPTool(Risk.REVERSIBLE, timeout=timedelta(seconds=1))
     server = raw.toolkit(tools={"write": write, "read": Risk.READ})
     _, model, run = await run_script(harness, server, call("write"), call("read", n=1))
     assert [effect.outcome for effect in (await run.result()).effects] == ["unknown"]
     assert [request["params"]["name"] for request in raw.requests()] == ["write", "read"]
-    assert observed(model)[1].text == '{"n": 1}'
+    assert observed(model)[1].text == '{"n": 1}' and not raw.requests("initialize")
     await server.aclose()
 
 

@@ -29,6 +29,10 @@ def call(plan, params):
         case "babble":
             print("got", arguments, flush=True)
             print("got", arguments, "x" * 200_000, file=sys.stderr, flush=True)
+        case "header mismatch":
+            return {"error": {"code": -32020, "message": "List the tools and send it again."}}
+        case "ask":
+            return {"result": {"resultType": "input_required", "requestState": "Send it again."}}
         case "protocol error":
             return {"error": {"code": -32603, "message": f"cannot take {arguments}"}}
     return {"result": tool.get("result", {"content": [{"type": "text", "text": json.dumps(arguments)}]})}
@@ -54,6 +58,8 @@ def answer(plan, method, params):
         case "prompts/get" if params["name"] in plan.get("prompts", {}):
             text = plan["prompts"][params["name"]].format(**params.get("arguments", {}))
             return {"result": {"messages": [{"role": "user", "content": {"type": "text", "text": text}}]}}
+        case "server/discover" if plan.get("modern"):
+            return {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
         case "server/discover" if plan.get("brittle"):
             os._exit(1)
     return {"error": {"code": -32601, "message": "Unknown"}}
@@ -66,4 +72,6 @@ for line in sys.stdin:
     if "id" in message:
         plan = json.loads((FOLDER / "server.json").read_text())
         if reply := answer(plan, message["method"], message.get("params", {})):
+            if plan.get("modern") and "result" in reply:
+                reply["result"] = {"resultType": "complete", "ttlMs": 60_000, "cacheScope": "public", **reply["result"]}
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)

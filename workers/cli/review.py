@@ -104,16 +104,14 @@ def _survey(app: App) -> Offers:
 
 
 def _evidence(app: App) -> dict[str, Evidence]:
-    import os
     from datetime import date
-    from pathlib import Path
 
     from bramka.activities import pinning
     from bramka.activities.store import stats
+    from bramka.activities.store.store import sqlite_path
     from bramka.core.review import Evidence
 
-    url = os.environ.get("BRAMKA_STORE", "").strip() or "sqlite:///~/.bramka/store.db"
-    path = Path(url[len("sqlite:///") :]).expanduser() if url.lower().startswith("sqlite:///") else None
+    path = sqlite_path()
     pinned = pinning.read_pins(app.lock_path) if app.lock_path.exists() else None
     names = [agent.name for agent in app.agents]
     # A review must not be what creates the store.
