@@ -77,6 +77,10 @@ class Email(Channel):
                 if self._server.username:
                     smtp.login(unquote(self._server.username), unquote(self._server.password or ""))
                 refused = smtp.send_message(message)
+        except ssl.SSLCertVerificationError as error:
+            raise SetupError(f"its certificate is not trusted ({error.verify_message})") from None
+        except smtplib.SMTPRecipientsRefused:
+            raise SetupError("it refused every recipient") from None
         except smtplib.SMTPNotSupportedError as error:
             raise SetupError(str(error).rstrip(".")) from None
         except smtplib.SMTPResponseException as error:

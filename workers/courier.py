@@ -62,14 +62,15 @@ class Lane:
             await self.wake.wait()
             self.wake.clear()
             async with _surviving():
-                while held := await self._lease():
-                    await self._deliver(held)
+                # A failure ends the round, so a dead endpoint costs a few attempts a second, whatever its backlog.
+                while (held := await self._lease()) and await self._deliver(held):
+                    pass
 
     async def _lease(self) -> notices.Lease | None:
         now = datetime.now(UTC)
         return await self._store.write(notices.lease, self._agent, self._channel.id, now, now + LEASE)
 
-    async def _deliver(self, held: notices.Lease) -> None:
+    async def _deliver(self, held: notices.Lease) -> bool:
         inbox_url = os.environ.get("BRAMKA_INBOX_URL", "").strip() or f"http://127.0.0.1:{INBOX_PORT}"
         try:
             async with asyncio.timeout(SEND_SECONDS):
@@ -81,8 +82,9 @@ class Lane:
             raise
         except Exception as error:
             await self._failed(held, error)
-        else:
-            await self._store.write(notices.finish, held)
+            return False
+        await self._store.write(notices.finish, held)
+        return True
 
     async def _failed(self, held: notices.Lease, error: Exception) -> None:
         now, pause = datetime.now(UTC), pause_after(held.failures + 1)

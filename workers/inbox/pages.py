@@ -115,6 +115,7 @@ async def _card(visit: Visit, approval_id: str, status: int = 200, problem: str 
         cannot_approve=visit.desk.objection(visit.who, gate, Verdict.APPROVE),
         cannot_deny=visit.desk.objection(visit.who, gate, Verdict.DENY),
         receipt=_receipt(visit.request, visit.who, card),
+        signs=bool(visit.desk.settings.key),
         problem=problem,
         comment=comment,
     )

@@ -1,6 +1,6 @@
 """Turning data into HTML in which text stays text, and hidden characters show."""
 
-import json
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import groupby
@@ -10,9 +10,13 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
-from bramka.core.data import clip, timestamp, visible
+from bramka.core.calls import UNKNOWN_ADVICE
+from bramka.core.data import clip, readable, timestamp, visible
 from bramka.core.masking import MASK
 from bramka.workers.inbox.sessions import csrf_token
+
+_RTL = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+_RTL_WORDS = re.compile(f"[{_RTL}]+(?: [{_RTL}]+)*")
 
 
 def render(request: Request, template: str, shown: Mapping[str, object], status: int = 200) -> HTMLResponse:
@@ -37,6 +41,11 @@ def reveal(text: str) -> Markup:
     return Markup("<bdi>%s</bdi>") % Markup().join(parts)
 
 
+def exact(text: str) -> Markup:
+    """`reveal`, for what is being approved. Right-to-left words stay readable, and cannot swap the numbers by them."""
+    return Markup('<bdi dir="ltr">%s</bdi>') % Markup(_RTL_WORDS.sub(r"<bdi>\g<0></bdi>", reveal(text)))
+
+
 def has_hidden(value: object) -> bool:
     if isinstance(value, dict):
         return has_hidden([*value, *value.values()])
@@ -55,6 +64,10 @@ def _time(moment: datetime | str) -> Markup:
     return Markup('<time datetime="%s">%s</time>') % (timestamp(at), f"{at:%d %b %Y, %H:%M:%S} UTC")
 
 
+def _for_people(result: str) -> str:
+    return result.removesuffix(UNKNOWN_ADVICE).rstrip()
+
+
 def _spelt_out(value: object) -> object:
     """Text that a template prints without `reveal` still hides nothing."""
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -69,5 +82,6 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(reveal=reveal, time=_time, timestamp=timestamp, clip=clip, literal=json.dumps)
+_templates.filters.update(reveal=reveal, exact=exact, for_people=_for_people)
+_templates.filters.update(time=_time, timestamp=timestamp, clip=clip, literal=readable)
 _templates.tests.update(hiding=has_hidden, masked=lambda value: value == MASK)

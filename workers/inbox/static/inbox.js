@@ -23,7 +23,7 @@ function remaining(seconds) {
   const [days, hours, minutes] = [seconds / 86400, (seconds / 3600) % 24, (seconds / 60) % 60].map(Math.floor);
   if (days) return `${days} d ${hours} h left`;
   if (hours) return `${hours} h ${minutes} min left`;
-  return `${minutes}:${String(seconds % 60).padStart(2, "0")} left`;
+  return minutes ? `${minutes} min ${String(seconds % 60).padStart(2, "0")} s left` : `${seconds} s left`;
 }
 
 function tick() {

@@ -1,0 +1,62 @@
+"""Agents for the inbox's tests. The model is scripted."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+from bramka import Agent, Approval, Risk, Sensitive, ToolContext, tool
+from bramka.testing import ScriptedModel, call
+
+CARD = "4111111111111111"
+HOUR = timedelta(hours=1)
+
+
+def _refund_line(call):
+    return f"Refund {call.arguments['cents'] / 100:,.2f} EUR on order {call.arguments['order_id']}"
+
+
+@tool(Risk.READ)
+def find_order(order_id: str) -> dict:
+    """Look up an order."""
+    return {"id": order_id, "cents": 24900, "item": "espresso machine", "delivered": True}
+
+
+@tool(Risk.CRITICAL, summary=_refund_line)
+def refund(ctx: ToolContext, order_id: str, cents: int, card: Annotated[str, Sensitive] = CARD) -> str:
+    """Refund an order."""
+    with (Path(os.environ["TEST_FOLDER"]) / "refunds").open("a") as ledger:
+        print(ctx.workflow_id, cents, file=ledger)
+    return f"Refunded {cents} cents to {card}."
+
+
+@tool(Risk.IRREVERSIBLE, summary=lambda call: f"Send an e-mail to {call.arguments['to']}")
+def send_email(to: str, body: str, headers: dict | None = None) -> str:
+    """Send an e-mail."""
+    return "Sent."
+
+
+@tool(Risk.CRITICAL)
+def pay_out(account: str, cents: int) -> str:
+    """Pay a seller."""
+    raise ConnectionError("the bank hung up")
+
+
+model = ScriptedModel(
+    call("find_order", order_id="A-1042"),
+    [
+        "The order arrived with a cracked water tank and is within the 30-day window, so a full refund applies.",
+        call("refund", order_id="A-1042", cents=24900, card=CARD),
+        call("send_email", to="customer@example.com", body="Your refund is on its way."),
+    ],
+    "The order is refunded.",
+)
+tools = [find_order, refund, send_email, pay_out]
+
+support = Agent("support", model=model, tools=tools, approval=Approval(timeout=HOUR, groups=["finance"]))
+hasty = Agent("hasty", tools=tools, approval=Approval(timeout=timedelta(seconds=4)))
+billing = Agent("billing", tools=tools, approval=Approval(timeout=HOUR))
+treasury = Agent(
+    "treasury", tools=tools, approval=Approval(timeout=HOUR, groups=["finance"], quorum=2, self_approval=False)
+)
+board = Agent("board", tools=tools, approval=Approval(timeout=HOUR, groups=["board"]))
