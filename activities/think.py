@@ -54,10 +54,15 @@ async def _take_step(step: Step, message: str | None) -> Sequence[ProposedCall]:
         return ()
     if message is not None:
         await compacting.slide_window(step)
-    if compacting.is_due(step):
+    try:
+        if not compacting.is_due(step):
+            return await _ask_model(step)
         await compacting.compact(step)
-        return ()
-    return await _ask_model(step)
+    except ModelUnavailable as error:
+        # If a classifier has been paid, the step is recorded as it stands, so that no retry pays it again.
+        if step.tally.usage == step.before.tally.usage:
+            raise Setback(error, step.scope.live.model.patience) from None
+    return ()
 
 
 async def _ask_model(step: Step) -> Sequence[ProposedCall]:
@@ -67,10 +72,6 @@ async def _ask_model(step: Step) -> Sequence[ProposedCall]:
     except ContextOverflow as error:
         compacting.overflowed(step, Status.CONTEXT_FULL, str(error))
         return ()
-    except ModelUnavailable as error:
-        if step.tally.usage != step.before.tally.usage:
-            return ()  # A classifier has been paid. Record that, so that no retry pays it again.
-        raise Setback(error, model.patience) from None
     return await answering.take(step, reply)
 
 
@@ -92,4 +93,4 @@ def _open(
         seen=list(before.messages),
         finished=calls.of_entry(tx, request.run, request.head),
     )
-    return step, transcripts.message(tx, request.run, request.message) or "" if request.message else None
+    return step, (transcripts.message(tx, request.run, request.message) or "") if request.message else None

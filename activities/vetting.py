@@ -109,14 +109,16 @@ class Vetting:
             if proposed.name not in self._scope.manifest.tools:
                 offered = ", ".join(self._scope.manifest.tools) or "none"
                 raise InvalidInput(f"there is no such tool. The tools are: {offered}.")
-            schema, raw = self._scope.manifest.tools[proposed.name].arguments, _json_object(proposed.arguments)
-            self._learn(schema, raw)
+            schema, written = self._scope.manifest.tools[proposed.name].arguments, _json_object(proposed.arguments)
+            self._learn(schema, written)
             if position >= MAX_CALLS:
                 raise InvalidInput(f"one step can hold at most {MAX_CALLS} calls.")
             tool, policy = await self._tool(proposed.name, fresh=False)
-            raw = await self._restored(schema, raw)
+            raw = await self._restored(schema, written)
             arguments = _parse(tool, raw)
             self._learn(tool.schema, arguments.json)
+            if raw is not written:
+                self.masker = self.masker.knowing(personal.validated_forms(written, arguments.json))
             digest = self._digest(tool.name, arguments)
             call = call.but(id=ids.call_id(self._key, run.id, entry, position, digest), digest=digest)
             call = call.but(arguments=arguments.json, proposed=None if raw == arguments.json else raw)

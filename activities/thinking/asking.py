@@ -1,6 +1,7 @@
 """Every request to a model goes through here, so each is counted and obeys the privacy router."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,8 @@ from bramka.core.models import Model, Request, ToolDefinition
 ASIDE_PATIENCE_SECONDS = 120
 UNKNOWN_ROOM = 24_000
 """Tokens of material for a model whose context window is not known."""
+CATALOGUE_FROM = 24_000
+"""Below this many tokens no window is looked up. The catalogue takes 80 MB, and most runs never need it."""
 
 
 def may_ask(step: Step, model: Model) -> bool:
@@ -27,6 +30,14 @@ def may_ask(step: Step, model: Model) -> bool:
 def deputy(step: Step, chosen: Model | None) -> Model:
     """The model for a summary or a reflection: the agent's own, unless another is chosen and may see this run."""
     return chosen if chosen and may_ask(step, chosen) else step.scope.live.model
+
+
+def window_of(model: Model, tokens: int) -> int | None:
+    """The context window that matters to a request of this size. A model with a smaller one says so in an error."""
+    if tokens >= CATALOGUE_FROM:
+        return model.context_window
+    stated = (inspect.getattr_static(one, "context_window", None) for one in [model, *model.members()])
+    return min((window for window in stated if isinstance(window, int)), default=None)
 
 
 def room_in(model: Model) -> int:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from bramka.activities.logs import log_error
 from bramka.activities.store import deeds
-from bramka.activities.thinking.asking import aside, deputy, room_in
+from bramka.activities.thinking.asking import aside, deputy, room_in, window_of
+from bramka.activities.thinking.guarding import guard
 from bramka.activities.thinking.step import Step
 from bramka.core import context
 from bramka.core.audit import Event
-from bramka.core.errors import ContextOverflow, ModelError
+from bramka.core.errors import ContextOverflow, ModelError, ModelUnavailable
 from bramka.core.messages import Message, Reply, Stop, UserMessage
 from bramka.core.runs import Status
 
@@ -70,8 +71,9 @@ async def compact(step: Step) -> None:
 
 
 def _limit(step: Step) -> int | None:
-    compaction, window = step.agent.thinking.compaction, step.scope.live.model.context_window
-    return min(filter(None, [compaction and compaction.tokens, window and int(window * context.FULL_AT)]), default=None)
+    compaction, window = step.agent.thinking.compaction, window_of(step.scope.live.model, step.tally.size)
+    limits = [compaction.tokens if compaction else None, int(window * context.FULL_AT) if window else None]
+    return min(filter(None, limits), default=None)
 
 
 def _staying(step: Step) -> int:
@@ -87,7 +89,7 @@ async def _summary(step: Step, dropped: Sequence[Message], limit: int, length: i
         UserMessage(text=step.gist.task),
         UserMessage(text=f"Summary so far: {step.gist.summary}", from_runtime=True),
     ]
-    room = min(limit, room_in(model)) if model.context_window else limit
+    room = min(limit, room_in(model)) if window_of(model, limit) else limit
     for halvings in range(MAX_OVERFLOWS):
         left = max(LEAST_ROOM, room >> halvings)
         head = context.retold(earlier, left // 3) if step.tally.base else ""
@@ -97,6 +99,8 @@ async def _summary(step: Step, dropped: Sequence[Message], limit: int, length: i
         except ContextOverflow:
             continue
         except ModelError as error:
+            if isinstance(error, ModelUnavailable) and model is step.scope.live.model:
+                raise  # The run has to wait for this model in any case.
             log_error(step.masker, "No summary was written", error)
             break
         if reply.stop is not Stop.CONTEXT_FULL:
@@ -109,8 +113,14 @@ async def _note(step: Step, share: int, *, message: str, recent: str = "") -> Us
     return context.note(
         task=step.gist.task,
         message=message,
-        effects=effects.told(share),
-        denials=denials.told(share),
+        effects=await _told(step, effects, share),
+        denials=await _told(step, denials, share),
         summary=step.gist.summary,
         recent=recent,
     )
+
+
+async def _told(step: Step, done: context.Deeds, room: int) -> str:
+    # Validated arguments can hold more than the model wrote, such as a default.
+    text = await guard(step, done.told(room), "result") if done.latest else None
+    return text if isinstance(text, str) else done.counted()

@@ -60,6 +60,7 @@ async def guard(step: Step, text: str, source: Source, tool: str | None = None) 
 
 
 async def _ruling(step: Step, guardrail: Guardrail, content: Content) -> Ruling:
+    ruling: object
     match guardrail:
         case PrivacyRouter():
             if not step.tally.personal_data and await run_rule(guardrail.find, content.text, seconds=SCAN_SECONDS):

@@ -72,7 +72,7 @@ class Agent:
         """The models that write its summaries, judge its drafts and classify its content."""
         options = filter(None, [self.thinking.compaction, self.thinking.reflection])
         judges = (guardrail.judge for guardrail in self.guardrails if isinstance(guardrail, Classifier))
-        return [model for model in [*(o.model for o in options), *judges] if isinstance(model, Model)]  # type: ignore[attr-defined]
+        return [model for model in [*(o.model for o in options), *judges] if isinstance(model, Model)]
 
     @cached_property
     def output_schema(self) -> JsonObject | None:

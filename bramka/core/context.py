@@ -83,9 +83,12 @@ class Deeds:
     latest: Sequence[str]
     """One line for each, the most important first."""
 
+    def counted(self) -> str:
+        return "; ".join(f"{tool}: {count} {outcome}" for tool, outcome, count in self.counts) or "None."
+
     def told(self, room: int) -> str:
         """The counts always. The lines as far as they fit in `room` tokens."""
-        lines = ["; ".join(f"{tool}: {count} {outcome}" for tool, outcome, count in self.counts) or "None."]
+        lines = [self.counted()]
         for line in self.latest:
             if room < 0:
                 break

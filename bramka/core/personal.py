@@ -44,6 +44,7 @@ _CARDS = [
 ]
 _PESEL = re.compile(rf"{_NUMBER_STARTS}\d{{11}}(?!\d)")
 _PHONE = re.compile(r"(?<![\w+])\(?\+?\d[\d ().-]{6,}")
+_NO_REGION = "ZZ"
 
 
 class Found(NamedTuple):
@@ -107,6 +108,18 @@ def restored(value: Any, values: Mapping[str, str]) -> Any:
     return [restored(item, values) for item in value] if isinstance(value, list) else value
 
 
+def validated_forms(written: Any, validated: Any) -> Iterator[str]:
+    """What validation made of each argument that was one whole placeholder. It may have respelt the value."""
+    if isinstance(written, dict) and isinstance(validated, dict):
+        for key in written.keys() & validated.keys():
+            yield from validated_forms(written[key], validated[key])
+    elif isinstance(written, list) and isinstance(validated, list):
+        for pair in zip(written, validated, strict=False):
+            yield from validated_forms(*pair)
+    elif isinstance(written, str) and PLACEHOLDER.fullmatch(written) and isinstance(validated, str | int):
+        yield from filter(str.strip, {str(validated)} - {written})
+
+
 def _blank(match: re.Match[str]) -> str:
     return " " * len(match[0])
 
@@ -161,7 +174,12 @@ def _phones(text: str, regions: Sequence[str]) -> _Spans:
     from phonenumbers import PhoneNumberMatcher
 
     for run in _PHONE.finditer(text):
-        for region in regions or ([None] if "+" in run[0] else []):
+        for region in regions or [_NO_REGION] * ("+" in run[0]):
             for match in PhoneNumberMatcher(run[0], region, max_tries=len(run[0])):
                 number = f"+{match.number.country_code}{match.number.national_number}"
-                yield run.start() + match.start, run.start() + match.end, number
+                aside = match.raw_string.count("(") > match.raw_string.count(")")
+                yield (
+                    run.start() + match.start + (aside and match.raw_string[0] == "("),
+                    run.start() + match.end,
+                    number,
+                )
