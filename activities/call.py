@@ -48,10 +48,6 @@ def _load(tx: Tx, call_id: str) -> tuple[CallRecord, Masker, Facts]:
 class _NoAnswer(Exception):
     """An attempt neither returned nor raised `ToolError`. The message is safe for the model."""
 
-    def __init__(self, message: str, ended: bool) -> None:
-        super().__init__(message)
-        self.ended = ended
-
 
 class _Runner:
     def __init__(self, runtime: Runtime, scope: Scope, masker: Masker) -> None:
@@ -65,7 +61,7 @@ class _Runner:
         while record.state.open:
             attempt, checked = await self._attempt(record)
             if trouble:
-                attempt = replace(attempt, trouble=str(trouble), previous_ended=trouble.ended)
+                attempt = replace(attempt, trouble=str(trouble))
             record = await self._claim(record, attempt)
             if checked is None or record.state is not CallState.CLAIMED:
                 break
@@ -164,7 +160,7 @@ class _Runner:
         task.add_done_callback(forget)
         await asyncio.wait([task], timeout=checked.policy.timeout.total_seconds())
         if not task.done() and not answered.is_set():
-            raise _NoAnswer(_timed_out(checked), ended=False)
+            raise _NoAnswer(_timed_out(checked))
         return await asyncio.shield(task)
 
     async def _invoke(self, record: CallRecord, checked: Checked) -> tuple[bool, Result, frozenset[str]]:
@@ -174,13 +170,13 @@ class _Runner:
         except ToolError as error:
             return False, Result(text=clip(repair_text(str(error)), PAGE) or "The tool failed."), frozenset()
         except OutcomeUnknown as error:
-            raise _NoAnswer(clip(repair_text(str(error)), 1_000).rstrip("."), ended=True) from None
+            raise _NoAnswer(clip(repair_text(str(error)), 1_000).rstrip(".")) from None
         except Exception as error:
             if isinstance(error, StoreError) and not record.changes_state:
                 raise
             log_error(self._masker, f"Tool {tool.name} raised in call {record.id}", error)
             # Only its type: an exception's text can hold credentials that the model must not see.
-            raise _NoAnswer(f"the tool raised {type(error).__name__}", ended=True) from None
+            raise _NoAnswer(f"the tool raised {type(error).__name__}") from None
         return True, *result_of(value, tool.result_schema)
 
     async def _change(

@@ -29,7 +29,7 @@ async def reconcile(runtime: Runtime, scope: Scope, call: CallRecord) -> CallRec
     except InvalidInput:
         return call
     tool, ctx = checked.tool, scope.tool_context(call.id)
-    # "It never happened" is worth nothing while an attempt of ours could still make it happen.
+    # "It never happened" is worth nothing while our attempt, or a request that it sent, could still make it happen.
     quiet = call.quiet_at is not None and datetime.now(UTC) >= call.quiet_at and call.id not in runtime.effects.values()
     question = Call(tool=tool.name, arguments=checked.arguments.values, context=ctx.context)
     try:

@@ -2,6 +2,7 @@
 
 from datetime import UTC
 
+from temporalio.api.enums.v1 import ContinueAsNewInitiator
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.common import RawValue
@@ -10,6 +11,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from bramka.activities.store.gatekeeping import Signal
 from bramka.core.ids import fingerprint
+
+_RETRY = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
 
 
 async def read(
@@ -26,6 +29,9 @@ async def read(
         elif base := event.workflow_task_failed_event_attributes.base_run_id:
             # A reset gives signals new times. The execution that it replaced has the true ones.
             signals += await read_closed(client, workflow_id, base, event.event_id - 1, ("decide",))
+        elif (started := event.workflow_execution_started_event_attributes).initiator == _RETRY:
+            # A retry waits for the same approvals as the execution that timed out.
+            signals += await read_closed(client, workflow_id, started.continued_execution_run_id, 0, ("decide",))
         last = event.event_id
     return signals, last
 

@@ -62,6 +62,8 @@ class Gate:
                 asked = await execute(steps.ASK, request, summary="Ask for approval")
                 progress.asked, progress.open = True, dict(asked.shown)
                 self._adopt(asked)
+                if workflow.info().attempt > 1:  # The execution before this retry may hold a decision already.
+                    self.signalled("decide")
 
     async def _settle(self) -> None:
         """Call this with the lock held."""

@@ -5,10 +5,12 @@ from datetime import datetime
 from bramka.activities.store import audit
 from bramka.activities.store.database import Tx
 from bramka.core.audit import Event
+from bramka.core.calls import CallState
 from bramka.core.data import JsonObject
 from bramka.core.errors import NotFound
 from bramka.core.gate import Gate, GateState
 from bramka.core.runs import Run
+from bramka.core.wire import EarlierCall
 
 
 def insert(tx: Tx, run: Run, turn: int, gate: Gate) -> None:
@@ -57,19 +59,36 @@ def get(tx: Tx, approval_id: str) -> Gate | None:
 
 def require(tx: Tx, approval_id: str) -> Gate:
     if gate := get(tx, approval_id):
-        return gate
+        return current(tx, gate)
     raise NotFound(f"There is no approval {approval_id!r} in the store. Check the id and BRAMKA_STORE.")
 
 
 def pending(tx: Tx, limit: int, after: tuple[datetime, str] | None = None) -> list[Gate]:
     """One page, by deadline. `after` is the deadline and id of the last approval on the page before."""
     sql = "SELECT body FROM approvals WHERE state = 'pending' AND (expires_at, id) > (?, ?)"
-    return tx.all(Gate, f"{sql} ORDER BY expires_at, id LIMIT ?", *(after or ("", "")), limit)
+    gates = tx.all(Gate, f"{sql} ORDER BY expires_at, id LIMIT ?", *(after or ("", "")), limit)
+    return [current(tx, gate) for gate in gates]
 
 
 def pending_in(tx: Tx, run: str) -> list[Gate]:
     gates = tx.all(Gate, "SELECT body FROM approvals WHERE run = ? AND state = 'pending'", run)
-    return sorted(gates, key=lambda gate: (gate.opened_at, gate.position))
+    return [current(tx, gate) for gate in sorted(gates, key=lambda gate: (gate.opened_at, gate.position))]
+
+
+def current(tx: Tx, gate: Gate) -> Gate:
+    """A pending approval with the identical calls that have started by now, also since it was opened."""
+    if not gate.pending:
+        return gate
+    rows = tx.rows(
+        "SELECT runs.workflow_id, state, calls.started_at FROM calls JOIN runs ON runs.id = calls.run"
+        " WHERE digest = ? AND calls.started_at IS NOT NULL AND state <> 'failed'"
+        " ORDER BY calls.started_at DESC LIMIT 3",
+        gate.shown.digest,
+    )
+    earlier = [
+        EarlierCall(workflow_id=name, outcome=CallState(state).outcome, started_at=at) for name, state, at in rows
+    ]
+    return gate.but(shown=gate.shown.but(earlier=earlier))
 
 
 def asked_in_turn(tx: Tx, run: str, turn: int) -> int:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
-from bramka.activities.store import approvals, audit, calls, denials, keys, runs, secrets
+from bramka.activities.store import approvals, audit, calls, denials, keys, secrets
 from bramka.activities.store.database import Tx
 from bramka.core import tokens
 from bramka.core.approvals import Approval
@@ -15,7 +16,7 @@ from bramka.core.errors import InvalidInput
 from bramka.core.gate import Gate, GateState, Vote
 from bramka.core.runs import Run
 from bramka.core.tools import Risk
-from bramka.core.wire import Decision, EarlierCall, PendingApproval, Receipt, ReceiptStatus, Verdict
+from bramka.core.wire import Decision, PendingApproval, Receipt, ReceiptStatus, Verdict
 
 MAX_COMMENT = 10_000
 
@@ -39,7 +40,7 @@ def ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[Gate]:
     for call in (calls.get(tx, call_id) for call_id in call_ids):
         gate = approvals.get(tx, call.approval_id)
         if gate is None and call.state is CallState.PROPOSED:
-            gate = _new_gate(tx, run, call, now)
+            gate = approvals.current(tx, _new_gate(run, call, now))
             approvals.insert(tx, run, call.turn, gate)
         gates += [gate] if gate else []
     return gates
@@ -57,8 +58,8 @@ def decide(tx: Tx, run: Run, signal: Signal, live_policy: Callable[[str], Approv
         for name in ("approval_id", "verdict", "approver", "comment")
         if isinstance(value := sent.get(name), str)
     }
-    before, gate, receipt = _judge(tx, run, signal, said.get("comment", ""), live_policy)
-    vote = gate.votes[-1] if gate and receipt.counted else None
+    receipt, change, token = _judge(tx, run, signal, said.get("comment", ""), live_policy)
+    vote = change[1].votes[-1] if change and receipt.counted else None
     audit.append(
         tx,
         run,
@@ -72,9 +73,11 @@ def decide(tx: Tx, run: Run, signal: Signal, live_policy: Callable[[str], Approv
     )
     request_id = sent.get("request_id")
     request_id = clip(request_id, 128) if isinstance(request_id, str) else None
-    tx.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?)", run.id, signal.id, request_id, signal.at, receipt)
-    if before and gate:
-        _save(tx, run, before, gate)
+    tx.execute(
+        "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?)", run.id, signal.id, request_id, token, signal.at, receipt
+    )
+    if change:
+        _save(tx, run, *change)
     return receipt
 
 
@@ -91,26 +94,35 @@ def receipt(tx: Tx, request_id: str) -> Receipt | None:
     return tx.one(Receipt, "SELECT body FROM decisions WHERE request_id = ? ORDER BY at LIMIT 1", request_id)
 
 
-def _judge(
-    tx: Tx, run: Run, signal: Signal, comment: str, live_policy: Callable[[str], Approval | None]
-) -> tuple[Gate | None, Gate | None, Receipt]:
+class _Judgement(NamedTuple):
+    receipt: Receipt
+    change: tuple[Gate, Gate] | None = None
+    token: str | None = None
+    """The id of a genuine token, which is now spent whether or not it counted."""
+
+
+def _judge(tx: Tx, run: Run, signal: Signal, comment: str, live_policy: Callable[[str], Approval | None]) -> _Judgement:
     try:
         decision = Decision.from_outside(signal.value)
     except InvalidInput as error:
-        return None, None, Receipt(status=ReceiptStatus.MALFORMED, detail=str(error))
+        return _Judgement(Receipt(status=ReceiptStatus.MALFORMED, detail=str(error)))
     before = approvals.get(tx, decision.approval_id)
     if before is None or before.run != run.id:
-        return None, None, Receipt(status=ReceiptStatus.UNKNOWN_APPROVAL, detail="this run has no such approval")
+        return _Judgement(Receipt(status=ReceiptStatus.UNKNOWN_APPROVAL, detail="this run has no such approval"))
     if late := before.closed_receipt(signal.at):
-        return None, None, late
-    vote = Vote(approver=decision.approver, verdict=decision.verdict, comment=comment, at=signal.at)
+        return _Judgement(late)
+    vote, token = Vote(approver=decision.approver, verdict=decision.verdict, comment=comment, at=signal.at), None
     if decision.token:
         try:
             key, groups = tokens.verify(decision, before.shown, signal.at, lambda key_id: keys.get(tx, key_id))
         except InvalidInput as error:
-            return None, None, Receipt(status=ReceiptStatus.UNAUTHORISED, detail=str(error))
-        vote = vote.but(key=key, groups=groups)
-    return before, *before.under(live_policy(before.shown.tool)).judge(vote)
+            return _Judgement(Receipt(status=ReceiptStatus.UNAUTHORISED, detail=str(error)))
+        vote, token = vote.but(key=key, groups=groups), tokens.token_id(decision.token)
+        # A reset sends signals through again with new times, and anyone who reads the history can too.
+        if tx.value("SELECT 1 FROM decisions WHERE run = ? AND token = ?", run.id, token):
+            return _Judgement(Receipt(status=ReceiptStatus.REPEATED, detail="this token was sent before"))
+    gate, receipt = before.under(live_policy(before.shown.tool)).judge(vote)
+    return _Judgement(receipt, (before, gate), token)
 
 
 def _save(tx: Tx, run: Run, before: Gate, gate: Gate) -> None:
@@ -129,8 +141,7 @@ def _save(tx: Tx, run: Run, before: Gate, gate: Gate) -> None:
         denials.add(tx, denial, call.approval_id)
 
 
-def _new_gate(tx: Tx, run: Run, call: CallRecord, now: datetime) -> Gate:
-    started = "digest = ? AND started_at IS NOT NULL AND state <> 'failed' ORDER BY started_at DESC LIMIT 3"
+def _new_gate(run: Run, call: CallRecord, now: datetime) -> Gate:
     shown = PendingApproval(
         approval_id=call.approval_id,
         tool=call.tool,
@@ -144,12 +155,6 @@ def _new_gate(tx: Tx, run: Run, call: CallRecord, now: datetime) -> Gate:
         digest=call.digest,
         summary=call.summary,
         signed=any(policy.signed for policy in call.policies),
-        earlier=[
-            EarlierCall(
-                workflow_id=runs.require(tx, c.run).workflow_id, outcome=c.state.outcome, started_at=c.started_at
-            )
-            for c in calls.where(tx, started, call.digest)
-            if c.started_at
-        ],
+        obscured=list(call.obscured),
     )
     return Gate(shown=shown, run=run.id, call_id=call.id, position=call.position, policies=call.policies, opened_at=now)

@@ -56,6 +56,7 @@ class CallRecord(Frozen):
     """The arguments before validation, where they differ."""
     shown: JsonObject = Field(default_factory=dict)
     """The masked arguments."""
+    obscured: tuple[str, ...] = ()
     summary: str = ""
     rationale: str = ""
     """Masked, and kept only for a gated call."""
@@ -77,7 +78,7 @@ class CallRecord(Frozen):
     token: str = ""
     """Names the attempt that holds the claim."""
     quiet_at: datetime | None = None
-    """Until then an attempt of ours may still be running."""
+    """Until then an attempt, or a request that it sent, may still take effect."""
     seconds: float = 0
     repeats: str | None = None
     """The call whose recorded result this one got, after a reset."""

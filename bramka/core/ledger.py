@@ -1,6 +1,6 @@
 """The effect ledger's rules: one approval, at most one effect. The store applies each in one transaction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from bramka.core.approvals import Approval
@@ -43,7 +43,6 @@ class Attempt:
     """The live policy, if the call needs an approval now."""
     trouble: str = "the worker stopped while the tool was running"
     """Why the attempt before this one, if there was one, recorded nothing."""
-    previous_ended: bool = False
 
 
 def screen(call: CallRecord, facts: Facts) -> CallRecord:
@@ -76,10 +75,11 @@ def claim(call: CallRecord, attempt: Attempt, facts: Facts, gate: Gate | None, n
     if call.state is CallState.CLAIMED:
         if attempt.idempotent and call.tries < MAX_TRIES and not (bar or facts.denial):
             return call.but(**held)
-        quiet = attempt.previous_ended and call.tries == 1
-        return call.unknown(attempt.trouble).but(quiet_at=now if quiet else call.quiet_at)
+        return call.unknown(attempt.trouble)
     if bar:
         return call.refused(bar)
+    # Denying one of two identical calls does not undo the approval of the other.
+    facts = replace(facts, identical=tuple(other for other in facts.identical if other.started_at))
     call = screen(call.but(limit=min(call.limit, attempt.limit), once=attempt.once or call.once), facts)
     return call.but(state=CallState.CLAIMED, started_at=now, **held) if call.state.open else call
 

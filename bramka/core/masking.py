@@ -1,26 +1,23 @@
 """Hiding sensitive values in the text that Bramka writes."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any
 
 from bramka.core.data import JsonObject, clip, repair_text
+from bramka.core.matching import LONG_NUMBER, Matcher, digits
 from bramka.core.schemas import Sensitive, marked, rewrite
 
 MASK = "[masked]"
 
-_SHORT = 4  # A shorter value is masked only as a whole word, or a CVV would blank out parts of every number.
-_LONG_NUMBER = 8  # A shorter number in an unmarked argument stays, or a model could hide an amount from the approver.
-_LONGEST_PATTERN = 200
-_SEPARATORS = re.compile(r"[ .-]")
+_AMOUNT = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
 def sensitive_values(schema: JsonObject, value: Any) -> frozenset[str]:
     """The text of everything in `value` that `schema` marks as sensitive."""
-    return frozenset(text for part in marked(schema, value, Sensitive) for text in _leaves(part) if text.strip())
+    return frozenset(text for part in marked(schema, value, Sensitive) for text in _leaves(part) if text)
 
 
 @dataclass(frozen=True)
@@ -29,13 +26,18 @@ class Masker:
 
     secrets: frozenset[str] = frozenset()
 
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(map(repair_text, self.secrets))
+
     def knowing(self, secrets: Iterable[str]) -> "Masker":
-        return Masker(self.secrets.union(secrets))
+        new = frozenset(secrets) - self.secrets
+        return Masker(self.secrets | new) if new else self
 
     def text(self, text: str) -> str:
         text = repair_text(text)
         parts, done = [], 0
-        for start, end in sorted(span for secret in self.secrets for span in _spans(secret, text)):
+        for start, end in sorted(self._matcher.spans(text)) if self.secrets else ():
             if start >= done:
                 parts += [text[done:start], MASK]
             done = max(done, end)
@@ -43,28 +45,51 @@ class Masker:
 
     def preview(self, text: str, length: int) -> str:
         """Masks first and cuts second, so that the cut leaves no half of a value showing."""
-        margin = 12 * max(map(len, self.secrets), default=0)
-        head = self.text(text[: length + margin])
-        if len(text) > length + margin and len(head) < length + margin:
-            head = self.text(text)
+        window = needed = length + 1 + len(MASK) * self._matcher.reach
+        while len(head := self.text(text[:window])) < needed and window < len(text):
+            window *= 2
         return clip(head, length)
 
     def json(self, value: Any) -> Any:
+        return self._each_leaf(value, self._leaf)
+
+    def arguments(self, schema: JsonObject, arguments: JsonObject) -> JsonObject:
+        """As an approver sees them. Any value can be passed off as sensitive, so an amount is not masked in part."""
+
+        def leaf(value: Any) -> Any:
+            if not _AMOUNT.fullmatch(text := str(value)):
+                return self._leaf(value)
+            return MASK if digits(text) >= LONG_NUMBER and self.text(text) == MASK else value
+
+        masked: JsonObject = self._each_leaf(_without_marked(schema, arguments), leaf)
+        return masked
+
+    def _leaf(self, value: Any) -> Any:
         if isinstance(value, str):
             return value if value == MASK else self.text(value)
+        return MASK if isinstance(value, int | float) and self.text(str(value)) == MASK else value
+
+    def _each_leaf(self, value: Any, change: Callable[[Any], Any]) -> Any:
         if isinstance(value, dict):
             masked: JsonObject = {}
             for key, item in value.items():
                 name = self.text(key)
-                masked[f"{name} {len(masked)}" if name in masked else name] = self.json(item)
+                while name in masked:
+                    name = f"{name} {len(masked)}"
+                masked[name] = self._each_leaf(item, change)
             return masked
-        if isinstance(value, list | tuple):
-            return [self.json(item) for item in value]
-        return MASK if len(str(value)) >= _LONG_NUMBER and self.text(str(value)) == MASK else value
+        return [self._each_leaf(item, change) for item in value] if isinstance(value, list | tuple) else change(value)
 
-    def arguments(self, schema: JsonObject, arguments: JsonObject) -> JsonObject:
-        masked: JsonObject = self.json(rewrite(schema, arguments, Sensitive.keyword, lambda _: MASK))
-        return masked
+
+def obscured(schema: JsonObject, arguments: JsonObject, shown: JsonObject) -> list[str]:
+    """The arguments in which masking hides more than their tool has marked. A model could hide a recipient that way."""
+    unmarked = _without_marked(schema, arguments)
+    return [name for name, value in shown.items() if name not in unmarked or unmarked[name] != value]
+
+
+def _without_marked(schema: JsonObject, arguments: JsonObject) -> JsonObject:
+    unmarked: JsonObject = rewrite(schema, arguments, Sensitive.keyword, lambda _: MASK)
+    return unmarked
 
 
 def _leaves(value: Any) -> Iterator[str]:
@@ -73,29 +98,3 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(item)
     elif value is not None and not isinstance(value, bool):
         yield repair_text(str(value)).strip()
-
-
-def _spellings(secret: str) -> set[str]:
-    return {secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1]}
-
-
-def _spans(secret: str, text: str) -> Iterator[tuple[int, int]]:
-    if len(secret) <= _LONGEST_PATTERN:
-        yield from (match.span() for match in _pattern(secret).finditer(text))
-        return
-    for spelling in _spellings(secret):
-        start = text.find(spelling)
-        while start >= 0:
-            yield start, start + len(spelling)
-            start = text.find(spelling, start + len(spelling))
-
-
-@lru_cache(maxsize=20_000)
-def _pattern(secret: str) -> re.Pattern[str]:
-    """Matches the value in any letter case, escaped as in JSON or Python and, for a long number, however grouped."""
-    spellings = [re.escape(spelling) for spelling in sorted(_spellings(secret), key=len, reverse=True)]
-    compact = _SEPARATORS.sub("", secret)
-    if sum(map(str.isdigit, compact)) >= _LONG_NUMBER:
-        spellings.append(f"{_SEPARATORS.pattern}?".join(map(re.escape, compact)))
-    pattern = "|".join(spellings)
-    return re.compile(rf"(?<!\w)(?:{pattern})(?!\w)" if len(secret) < _SHORT else pattern, re.IGNORECASE)

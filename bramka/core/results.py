@@ -19,6 +19,8 @@ MAX_STORED = 10_000_000
 """Characters of one result."""
 PAGE = 40_000
 """Characters of one result that the model gets at a time."""
+MAX_SENSITIVE = 20_000
+"""Different sensitive values in one result."""
 MAX_IMAGES = 8
 MAX_IMAGE_SIZE = 5_000_000
 PAGING_TOOL = "read_result_page"
@@ -62,6 +64,10 @@ def result_of(value: object, schema: JsonObject) -> tuple[Result, frozenset[str]
         secrets = sensitive_values(schema, plain).union(*_marked_objects(value, 0))
     except Exception as error:
         return Result(text=f"[The tool finished, but its result is not JSON: {type(error).__name__}.]"), frozenset()
+    if len(secrets) > MAX_SENSITIVE:
+        return Result(
+            text=f"[The tool finished, with over {MAX_SENSITIVE} sensitive values. Ask for less.]"
+        ), frozenset()
     text = plain if isinstance(value, str) else readable(plain)
     if len(text) > MAX_STORED:
         return Result(text=f"{text[:MAX_STORED]}\n[Cut at {MAX_STORED} of {len(text)} characters.]"), secrets

@@ -1,6 +1,7 @@
 """Signed decisions: a JWT bound to one run, approval, call digest and verdict."""
 
 import hashlib
+import uuid
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
@@ -59,6 +60,7 @@ class SigningKey:
 
     def sign(self, approval: PendingApproval, verdict: Verdict, approver: str, groups: Sequence[str] = ()) -> str:
         claims = {**_binding(approval, verdict), "aud": AUDIENCE, "sub": approver, "groups": list(groups)}
+        claims["jti"] = uuid.uuid4().hex
         return jwt.encode(claims, self._private, self._algorithm, headers={"kid": self.id})
 
 
@@ -90,6 +92,11 @@ def verify(
     named = claims.get("groups") if isinstance(claims.get("groups"), list) else []
     vouched = set(map(person, key.groups))
     return key.id, tuple(g for g in named or () if isinstance(g, str) and (ANYONE in vouched or person(g) in vouched))
+
+
+def token_id(token: str) -> str:
+    """Names a token by what was signed. The signature is left out, because one can be rewritten and stay valid."""
+    return hashlib.sha256(token.rpartition(".")[0].encode()).hexdigest()
 
 
 def _binding(approval: PendingApproval, verdict: Verdict) -> dict[str, str]:

@@ -115,6 +115,8 @@ class PendingApproval(Frozen):
     signed: bool = False
     """Whether a decision needs a `token`."""
     earlier: list[EarlierCall] = Field(default_factory=list)
+    obscured: list[str] = Field(default_factory=list)
+    """Arguments that are not marked as sensitive, but are masked because they repeat a sensitive value."""
 
 
 class Decision(Frozen):

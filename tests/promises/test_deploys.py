@@ -7,6 +7,7 @@ from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator
+from temporalio.common import RetryPolicy
 
 from bramka import Agent, Approval, Risk, tool
 from bramka.client import Client
@@ -125,3 +126,23 @@ async def test_a_worker_that_lacks_the_agent_leaves_the_run_to_one_that_has_it(s
     async with site.deploy(site.agent()):
         assert (await site.run.result()).status == "completed"
     assert site.ran == ["a", "note"]
+
+
+async def test_a_decision_survives_a_retry_of_the_whole_workflow(site, temporal):
+    start = {"agent": "shop", "tool": "refund", "arguments": {"order": "a"}}
+    options = {
+        "run_timeout": timedelta(seconds=10),
+        "retry_policy": RetryPolicy(initial_interval=timedelta(seconds=0.1)),
+    }
+    async with site.deploy(site.agent()):
+        first = await temporal.start_workflow("GatedCall", start, id=site.queue, task_queue=site.queue, **options)
+        (approval,) = await eventually(site.client.pending)
+    await site.approve(approval, wait=timedelta(0))
+
+    async def retried():
+        return (await temporal.get_workflow_handle(first.id).describe()).run_id != first.result_run_id
+
+    await eventually(retried)
+    async with site.deploy(site.agent()):
+        assert (await first.result())["outcome"] == "done"
+    assert site.ran == ["a"]

@@ -92,7 +92,7 @@ def never_happened(ctx, call):
     ("reconcile", "outcome"),
     [
         (lambda ctx, call: f"found {call.arguments['order']}", "done"),
-        (never_happened, "failed"),
+        (never_happened, "unknown"),  # The request that lost its response may still be on its way.
         (lambda ctx, call: None, "unknown"),
         (lambda ctx, call: False, "unknown"),
         (lambda ctx, call: lost(), "unknown"),
@@ -105,11 +105,36 @@ async def test_reconcile_settles_an_unknown_only_if_it_can_tell(harness, bank, r
     assert len(bank.keys) == 1
 
 
-async def test_reconcile_cannot_say_never_while_the_attempt_is_still_running(harness, bank):
+async def test_reconcile_can_say_never_only_when_the_attempt_is_long_over(harness, bank, monkeypatch):
+    monkeypatch.setattr("bramka.core.ledger.LINGER", timedelta(0))
+    monkeypatch.setattr("bramka.workers.reconciler._UNKNOWN_PERIOD", 0.1)
+    bank.answer = lost
     bank.released.clear()
     test = await harness(bank.agent(risk=Risk.REVERSIBLE, reconcile=never_happened, timeout=timedelta(seconds=0.2)))
-    assert await outcomes(await test.client.start("shop", "go")) == ["unknown"]
+    run = await test.client.start("shop", "go")
+    assert await outcomes(run) == ["unknown"]
     bank.released.set()
+    (record,) = await eventually(lambda: audit_of(test.client, run, "call.resolved"))
+    assert (record["outcome"], record["resolved_by"]) == ("failed", "reconcile")
+
+
+async def test_an_approver_is_told_of_an_identical_call_that_ran_during_the_wait(harness, bank):
+    test = await harness(bank.agent())
+    waiting = await test.client.start("shop", "go")
+    assert (await test.approval(waiting)).earlier == []
+    paid = await approved(test)
+    await paid.result()
+    assert [(call.workflow_id, call.outcome) for call in (await test.approval(waiting)).earlier] == [(paid.id, "done")]
+
+
+async def test_denying_a_duplicate_leaves_the_original_to_be_approved(harness, bank):
+    test = await harness(bank.agent([call("refund", order="A")] * 2, "Done.", per_turn=2))
+    run = await test.client.start("shop", "go")
+    await test.approval(run)
+    original, duplicate = await run.pending()
+    await test.deny(duplicate)
+    await test.approve(original)
+    assert await outcomes(run) == ["done"]
 
 
 async def test_a_business_key_holds_across_runs_that_race(harness, bank, store_url):

@@ -12,7 +12,7 @@ from bramka.core.calls import Denial
 from bramka.core.tokens import ApproverKey
 from bramka.testing import ScriptedModel, call
 from tests.processes import eventually
-from tests.records import audit_of, observed
+from tests.records import audit_of, before_first, observed, reset
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ async def test_no_signal_of_any_shape_decides_or_wedges_a_run(shop, temporal, pa
     receipts = [record["receipt"] for record in await audit_of(test.client, run, "decision.ignored")]
     assert receipts == ["malformed"] * len(malformed) + ["unknown_approval"] * 2
     assert len(await audit_of(test.client, run, "message.ignored")) == len(malformed)
-    assert await test.client.pending() == [other]
+    assert [approval.approval_id for approval in await test.client.pending()] == [other.approval_id]
 
 
 async def test_a_denied_call_gives_its_slot_back_but_is_not_asked_again(shop, paid):
@@ -232,3 +232,18 @@ async def test_escalation_widens_who_may_decide_and_is_never_consent(shop, paid)
     assert await decide(test, approval, "approve", "boss", key=await register(test, "boss", "managers")) == "accepted"
     await run.result()
     assert paid == [500]
+
+
+async def test_a_token_that_came_too_early_does_not_count_when_a_reset_sends_it_again(shop, temporal, paid):
+    test, run, _ = await shop(500, approval=Approval(approvers=["lead"], escalate_after=290, escalate_to="managers"))
+    approval = await test.approval(run)
+    assert (
+        await decide(test, approval, "approve", "boss", key=await register(test, "boss", "managers")) == "unauthorised"
+    )
+    await reset(temporal, run.id, before_first("ask"))
+
+    async def receipts():
+        ignored = await audit_of(test.client, run, "decision.ignored")
+        return len(ignored) == 2 and [record["receipt"] for record in ignored]
+
+    assert await eventually(receipts) == ["unauthorised", "repeated"]

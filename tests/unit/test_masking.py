@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from bramka import Risk, Sensitive, tool
 from bramka.core.data import clip_bytes
-from bramka.core.masking import Masker, sensitive_values
+from bramka.core.masking import Masker, obscured, sensitive_values
 from bramka.core.results import result_of
 
 CARD = "4111111111111111"
@@ -83,3 +83,23 @@ def test_a_preview_never_shows_a_part_of_a_value(parts, length):
 def test_clipped_text_fits_temporals_count(text, size):
     clipped = clip_bytes(text, size)
     assert len(json.dumps(clipped)) <= size and text.startswith(clipped.removesuffix("…"))
+
+
+def test_a_value_passed_off_as_sensitive_hides_no_part_of_an_amount_and_is_flagged_elsewhere():
+    masker = Masker(frozenset({"other@example.com", "9999"}))
+    arguments = {"to": "other@example.com", "amount": "99995.00", "cvv": "123"}
+    shown = masker.arguments(pay.schema, arguments)
+    assert shown == {"to": "[masked]", "amount": "99995.00", "cvv": "[masked]"}
+    assert obscured(pay.schema, arguments, shown) == ["to"]
+
+
+def test_a_sensitive_number_of_any_length_is_masked_in_a_result():
+    masked = Masker(frozenset({"482193", "95000.5"})).json({"pin": 482193, "salary": 95000.5, "age": 48})
+    assert masked == {"pin": "[masked]", "salary": "[masked]", "age": 48}
+
+
+def test_thousands_of_values_are_masked_in_one_pass():
+    rows = [f"İ customer-{n}@example.com" for n in range(5_000)]
+    masker = Masker(frozenset(row[2:] for row in rows))
+    assert masker.text(" ".join(rows)) == " ".join(["İ [masked]"] * 5_000)
+    assert "over 20000 sensitive values" in result_of(list(map(str, range(20_001))), pay.result_schema)[0].text

@@ -31,7 +31,13 @@ CREATE TABLE entries (
 
 CREATE TABLE messages (run TEXT NOT NULL, id TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, id));
 
-CREATE TABLE secrets (run TEXT NOT NULL, id TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, id));
+CREATE TABLE secrets (
+    run TEXT NOT NULL,
+    id TEXT NOT NULL,
+    checksum BIGINT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (run, id)
+);
 
 CREATE TABLE calls (
     id TEXT PRIMARY KEY,
@@ -69,6 +75,7 @@ CREATE TABLE decisions (
     run TEXT NOT NULL,
     id TEXT NOT NULL,
     request_id TEXT,
+    token TEXT,
     at TEXT NOT NULL,
     body TEXT NOT NULL,
     PRIMARY KEY (run, id)
