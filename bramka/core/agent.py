@@ -58,7 +58,7 @@ class Agent:
         for item in self.tools:
             if not isinstance(item, Tool | Toolkit):
                 raise self._flaw(f"tool {getattr(item, '__name__', item)!r} has no class. Add @tool(Risk.…) to it")
-        if flaw := self.approval.flaw() or self._thinking_flaw():
+        if flaw := self.approval.flaw() or self._thinking_flaw() or self._notify_flaw():
             raise self._flaw(flaw)
         self.check_tools([item for item in self.tools if isinstance(item, Tool)])
         self.check_limits(self.limits)
@@ -132,6 +132,15 @@ class Agent:
         reflection = self.thinking.reflection
         if reflection and reflection.remember and not any(isinstance(t, Learner) for t in self.toolkits):
             return "Reflection(remember=True) needs Memory among the tools"
+        return None
+
+    def _notify_flaw(self) -> str | None:
+        if not all(isinstance(channel, Channel) for channel in self.notify):
+            return "notify= takes channels, such as those of bramka.notices"
+        distinct = {id(channel): channel.id for channel in self.notify}
+        for name, count in Counter(distinct.values()).items():
+            if count > 1:
+                return f"{count} channels have the id {name}. Give one a name="
         return None
 
     def _flaw(self, flaw: str) -> DefinitionError:

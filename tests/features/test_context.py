@@ -51,6 +51,7 @@ def thinking_in(body):
     return [block["thinking"] for m in body["messages"] for block in m["content"] if block["type"] == "thinking"]
 
 
+@pytest.mark.timeout(600)
 async def test_a_500_step_turn_never_exceeds_a_small_window_and_keeps_its_record(harness, tmp_path):
     calls = [Use("write_off", {"cents": 900}), Use("write_off", {"cents": 5})]
     calls += [Use("tag" if n % 5 == 0 else "read", {"n": n}) for n in range(497)]

@@ -13,6 +13,7 @@ from bramka.guardrails import BlockedTopics, PersonalData
 from bramka.models import ModelError, Reply, Stop, Usage
 from bramka.testing import Harness, ScriptedModel, call
 from bramka.thinking import Price, Reflection, Thinking
+from bramka.toolkits import Memory
 from bramka.workers import worker
 from tests.processes import eventually
 
@@ -199,6 +200,15 @@ async def test_reflection_sends_a_draft_back_a_bounded_number_of_times_and_count
     assert (result.status, result.output, result.steps, result.usage.input_tokens) == ("completed", "Three.", 4, 180)
     assert all(part in str(judge.requests[0]) for part in ("Find the kettle", "shelf 9", "One.", "Be exact."))
     assert "Quote the result." in runtime_said(model)[0] and lessons.learnt == ["Cite sources."] * 2
+
+
+async def test_a_lesson_is_in_the_briefing_of_that_customers_next_run(harness):
+    judge = ScriptedModel(lambda _: "REVISE: No price.\nLESSON: State the price of a kettle.")
+    model, thinking = ScriptedModel("One.", "Two."), Thinking(reflection=Reflection(model=judge, remember=True))
+    test = await harness(Agent("a", model=model, tools=[Memory(key="customer")], thinking=thinking))
+    for customer in ("c1", "c1", "c2"):
+        await (await test.client.start("a", "Find a kettle", context={"customer": customer})).result()
+    assert ["State the price" in str(request.messages) for request in model.requests[::2]] == [False, True, False]
 
 
 async def test_reflection_uses_up_the_budget(harness):

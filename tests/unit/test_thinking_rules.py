@@ -10,6 +10,7 @@ from bramka.core import answers, circling, context, prices
 from bramka.core.data import canonical
 from bramka.core.errors import DefinitionError
 from bramka.core.messages import Observation, Observations, Usage, UserMessage
+from bramka.core.notices import Channel
 from bramka.guardrails import Block, BlockedTopics, Classifier, Content, Mask, PersonalData
 from bramka.models import Claude, Fallback
 from bramka.testing import ScriptedModel
@@ -95,6 +96,13 @@ def test_a_budget_that_means_nothing_is_refused(limit):
         Limits(**limit)
 
 
+class Bell(Channel):
+    id = "bell"
+
+    async def send(self, notice):
+        pass
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -103,6 +111,8 @@ def test_a_budget_that_means_nothing_is_refused(limit):
         (lambda: Thinking(prices={"m": 3}), "Price"),
         (lambda: Compaction(model="claude-haiku-5-5"), r"Claude\(name\)"),
         (lambda: Agent("a", output=dict), "pydantic model"),
+        (lambda: Agent("a", notify=["https://example.com"]), "takes channels"),
+        (lambda: Agent("a", notify=[Bell(), Bell()]), "2 channels have the id bell"),
         (lambda: Agent("a", guardrails=[print]), "Wrap a function"),
         (lambda: Agent("a", thinking=Thinking(reflection=Reflection(remember=True))), "needs Memory"),
         (lambda: PersonalData(kinds=["e-mail"]), "kinds must list"),
