@@ -1,11 +1,13 @@
 """Connecting to Temporal with the SDK's own settings: `TEMPORAL_*` variables and profiles."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
 from bramka.core.errors import SetupError
@@ -28,6 +30,14 @@ async def connect() -> Client:
         ) from None
 
 
+def forward_logs(level: str) -> None:
+    """The SDK's core prints to stdout, among a command's results. Call this first, and it goes through `logging`."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    telemetry = TelemetryConfig(logging=LoggingConfig(TelemetryFilter(level, "ERROR"), forwarding))
+    with suppress(RuntimeError):  # An app that has set a runtime of its own keeps it.
+        Runtime.set_default(Runtime(telemetry=telemetry))
+
+
 async def check_namespace(client: Client) -> None:
     """A worker makes the same check, but only after it has said that it is running."""
     await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace), retry=True)
@@ -39,4 +49,6 @@ def explained() -> Iterator[None]:
     try:
         yield
     except RPCError as error:
-        raise SetupError(f"Temporal answered {error.status.name}: {error.message[:300]} {_ADVICE}") from None
+        raise SetupError(
+            f"Temporal answered {error.status.name}: {error.message[:300].rstrip('.')}. {_ADVICE}"
+        ) from None

@@ -19,6 +19,7 @@ from bramka.client import RunFailed, SigningKey
 from bramka.workers.cli import app, shell
 from tests.features.cli_app import HOSTILE
 from tests.processes import BRAMKA, Deployment, eventually, free_port
+from tests.records import before_first, reset
 
 APP = Path(__file__).with_name("cli_app.py")
 CARD = "4242424242424242"
@@ -331,3 +332,14 @@ async def test_help_fits_on_a_screen_and_every_command_has_its_panel(bramka):
     lines = (await bramka("--help", COLUMNS="80")).stdout.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("╭")][1:] == ["Run", "Decide", "Records", "Review"]
     assert len(lines) <= 40
+
+
+async def test_show_keeps_an_effect_that_a_reset_left_behind(site, bramka):
+    run, approval = await waiting(site, pay(6))
+    await bramka("approve", approval.approval_id)
+    await run.result()
+    await reset(site.temporal, run.id, before_first("think"))
+    await site.client.run(run.id).result()
+    results = [m for m in objects(await bramka("show", run.id, "--json")) if m["kind"] in ("approval", "result")]
+    told = [(m["state"], m["before_reset"]) for m in results]
+    assert told == [("done", False), ("approved", True), ("done", True)] and paid(site, run.id) == [6]

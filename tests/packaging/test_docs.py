@@ -100,7 +100,7 @@ def flaws(line):
         lexer.whitespace_split = True
         words = list(takewhile(lambda word: word[:1] not in tuple("|;&<>()"), lexer))
         command = typer.main.get_command(app)
-        while hasattr(command, "commands") and words and words[0][0].isalpha():
+        while hasattr(command, "commands") and words and words[0][:1].islower():
             if words[0] not in command.commands:
                 if not any(param.param_type_name == "argument" for param in command.params):
                     yield f"no command {words[0]!r} in: {line}"

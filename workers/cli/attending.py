@@ -66,8 +66,8 @@ class Attendant:
             if answer and answer.text:
                 shell.say(answer.text)
             if answer is None or answer.state != "completed":
-                return
-        with suppress(NotFound):  # It was left idle for too long.
+                break
+        with suppress(NotFound):  # It has stopped by itself.
             await self._run.close()
 
     async def catch_up(self) -> list[PendingApproval]:

@@ -30,7 +30,8 @@ def pending(
 
     def page(tx: Tx) -> list[PendingApproval]:
         last = approvals.require(tx, after.strip()).shown if after else None
-        return [gate.shown for gate in approvals.pending(tx, limit + 1, last and (last.expires_at, last.approval_id))]
+        cursor = (last.expires_at, last.approval_id) if last else None
+        return [gate.shown for gate in approvals.pending(tx, limit + 1, cursor)]
 
     found = shell.read(page)
     for approval in found[:limit]:

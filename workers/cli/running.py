@@ -79,7 +79,7 @@ def show(run: shell.RunId, as_json: shell.AsJson = False) -> None:
     views.field("triggered by", shell.plain(shown.triggered_by, keep=""))
     views.field("started", shell.plain(shown.started_at))
     tokens = f"{shown.usage.input_tokens:,} in, {shown.usage.output_tokens:,} out"
-    views.field("status", views.state(shown.status), f"; steps: {shown.steps}; tokens: {tokens}")
+    views.field("status", views.state(shown.status), f"; steps: {shown.steps}; tokens: {tokens}" if shown.steps else "")
     for moments, title in [(shown.moments, "Step"), (shown.before_reset, "Before a reset, step")]:
         step = None
         for moment in moments:

@@ -43,7 +43,7 @@ def dev(
 
     from bramka.activities.store import Store
     from bramka.activities.store.store import sqlite_path
-    from bramka.workers import apps
+    from bramka.workers import apps, connection
     from bramka.workers.devserver import dev_server
     from bramka.workers.exporting import exporting
 
@@ -66,6 +66,7 @@ def dev(
 
     loaded = apps.load(app)
     _start_logging(log_level)
+    connection.forward_logs("ERROR")  # Ctrl-C stops the server too, which is nothing to warn about.
     with exporting():
         shell.with_store(serve)
 
@@ -94,6 +95,7 @@ def worker(
 
     loaded = apps.load(app)
     _start_logging(log_level)
+    connection.forward_logs("WARN")
     with exporting():
         asyncio.run(serve())
 
@@ -110,6 +112,7 @@ def search_attributes() -> None:
         with connection.explained():
             return await register(await connection.connect())
 
+    connection.forward_logs("ERROR")
     added = asyncio.run(add())
     shell.say(f"Registered {', '.join(added)}." if added else "They are registered already.")
 

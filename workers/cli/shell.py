@@ -45,7 +45,6 @@ KeyFile = Annotated[
     Path | None, typer.Option("--key", envvar="BRAMKA_KEY", help="Sign decisions with the private key in this file.")
 ]
 
-_LEAST_WIDTH = 8
 _MAX_KEY_BYTES = 64_000
 _PIPE_WIDTH = 100_000  # Nothing is wrapped in a pipe, so that grep sees whole lines.
 
@@ -99,6 +98,7 @@ def with_client(work: Callable[[Client, Store], Awaitable[T]], task_queue: str =
     from bramka.workers.client import Client
 
     async def connected(store: Store) -> T:
+        connection.forward_logs("ERROR")
         temporal = await connection.connect()
         with connection.explained():
             return await work(Client(temporal, store, task_queue), store)
@@ -141,26 +141,27 @@ def print_json(value: object) -> None:
 def print_rows(
     rows: Iterable[T], columns: Mapping[str, Callable[[T], Any]], *, as_json: bool = False, empty: str = "None."
 ) -> None:
-    """A table, or each row whole as JSON. Nothing is cut. Times, and columns titled "… id", are never wrapped."""
+    """A table, or each row whole as JSON. Nothing is cut."""
     if as_json:
         for row in rows:
             print_json(row)
         return
+    values = [[cell(row) for cell in columns.values()] for row in rows]
+    if not values:
+        return say(empty, stderr=True)
     from rich.table import Table
 
+    cells = [[plain(value, keep="") for value in row] for row in values]
+    widths = [max(len(title), *(row[n].cell_len for row in cells)) for n, title in enumerate(columns)]
+    tight = sum(widths) + 2 * (len(widths) - 1) > console().width
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for title in columns:
-        table.add_column(title, overflow="fold", no_wrap=title.lower().split()[-1] == "id")
-    for row in rows:
-        values = [cell(row) for cell in columns.values()]
-        table.add_row(*(plain(value, keep="") for value in values))
-        for column, value in zip(table.columns, values, strict=True):
-            column.no_wrap |= isinstance(value, datetime)
-    # Rich would sooner drop a column than wrap one that it was told not to.
-    least = [max(map(len, map(str, c.cells)), default=0) if c.no_wrap else _LEAST_WIDTH for c in table.columns]
-    if sum(least) + 2 * len(least) > console().width:
-        table.width = console().measure(table, options=console().options.update_width(_PIPE_WIDTH)).maximum
-    if table.row_count:
-        console().print(table, crop=False)
-    else:
-        say(empty, stderr=True)
+    for n, title in enumerate(columns):
+        is_time = any(isinstance(row[n], datetime) for row in values)
+        # An id is copied, so it is broken only if it would crowd out the rest.
+        is_id = title.lower().split()[-1] == "id" and widths[n] <= console().width // 3
+        table.add_column(title, overflow="fold", no_wrap=is_id or is_time)
+        for row in cells if is_time and tight else ():
+            row[n].plain = row[n].plain.replace(" ", "\n")
+    for row in cells:
+        table.add_row(*row)
+    return console().print(table)
