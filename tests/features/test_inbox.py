@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from bramka import Agent, Approval, Risk, tool
-from bramka.activities.store import Store, audit
+from bramka.activities.store import Store, audit, erasure, runs
 from bramka.core.audit import STORE_CHAIN
 from bramka.testing import Harness
 from bramka.workers.inbox import api, views
@@ -198,6 +198,18 @@ async def test_only_operators_lift_denials_and_resolve_unknowns(office):
         resolved = (await operator.post(resolution, json={"happened": False})).json()
         assert (resolved["outcome"], resolved["resolved_by"]) == ("failed", "on-call")
         assert (await operator.post(resolution, json={"happened": True})).status_code == 422
+
+
+async def test_an_erased_runs_card_says_so_and_keeps_the_decision(office):
+    run, path = await office.ask("billing")
+    async with visitor(office.url, await office.token("clerk")) as http:
+        await http.post(f"/api{path}/decision", json=APPROVE)
+        await run.result()
+        key = (await office.store.read(runs.latest, run.id)).run.id
+        assert not (await office.store.write(erasure.erase, key, "test")).skipped
+        card = (await http.get(path)).text
+        assert "was erased" in card and "gave no reason" not in card and "signature verified" in card
+        assert "No steps to show" in (await http.get(f"/runs/{run.id}")).text
 
 
 async def test_bad_input_gets_a_clear_answer_and_decides_nothing(office):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
-from bramka.activities.store import Tx, approvals, calls, denials, runs
+from bramka.activities.store import Tx, approvals, calls, denials, erased, runs
 from bramka.core.audit import AuditRecord
 from bramka.core.calls import CallRecord, Denial
 from bramka.core.data import Frozen, JsonObject, timestamp
@@ -67,6 +67,8 @@ class Card(Frozen):
     call: ShownCall
     siblings: list[ShownCall]
     """The other calls that the agent proposed in the same step."""
+    erased: bool
+    """Whether the run was erased, which empties the rationale and the result."""
 
 
 class Counts(Frozen):
@@ -143,6 +145,7 @@ def card(tx: Tx, approval_id: str) -> tuple[Card, Gate]:
         decisions=_decisions(tx, gate),
         call=_shown(tx, own),
         siblings=[_shown(tx, other) for other in step if other.id != own.id],
+        erased=erased.is_erased(tx, gate.run),
     )
     return shown, gate
 
