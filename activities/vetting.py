@@ -15,7 +15,7 @@ from bramka.core import ids, personal
 from bramka.core.calls import CallRecord
 from bramka.core.data import JsonObject, canonical, clip, clip_bytes, readable, repair
 from bramka.core.errors import InvalidInput, ToolError
-from bramka.core.masking import Masker, sensitive_values
+from bramka.core.masking import Masker, obscured, sensitive_values
 from bramka.core.messages import ProposedCall
 from bramka.core.policy import Policy
 from bramka.core.schemas import marked, rewrite
@@ -62,17 +62,12 @@ class Vetting:
     async def again(self, call: CallRecord, rules: bool = True) -> Checked:
         """Check a recorded call against the live tool, just before it runs. Raises `InvalidInput` to refuse it."""
         tool, policy = await self._tool(call.tool, fresh=True)
-        # A validator need not be idempotent, so the arguments as proposed get a try too.
-        for candidate in [call.arguments] if call.proposed is None else [call.arguments, call.proposed]:
-            try:
-                arguments = _parse(tool, candidate)
-            except InvalidInput:
-                continue
-            if self._digest(tool.name, arguments) == call.digest:
-                if not rules:
-                    return Checked(tool, policy, arguments, call.risk or tool.risk, call.once)
-                return await self._apply_rules(tool, policy, arguments)
-        raise InvalidInput("the tool no longer validates its arguments to the same values.")
+        arguments = _read_back(tool, call.arguments)
+        if arguments is None or self._digest(tool.name, arguments) != call.digest:
+            raise InvalidInput("the tool no longer validates its arguments to the same values.")
+        if not rules:
+            return Checked(tool, policy, arguments, call.risk or tool.risk, call.once)
+        return await self._apply_rules(tool, policy, arguments)
 
     def proposal(self, entry: str, said: str, calls: Sequence[CallRecord]) -> Proposal:
         """What Temporal's history gets to hold of a step."""
@@ -121,7 +116,9 @@ class Vetting:
                 self.masker = self.masker.knowing(personal.validated_forms(written, arguments.json))
             digest = self._digest(tool.name, arguments)
             call = call.but(id=ids.call_id(self._key, run.id, entry, position, digest), digest=digest)
-            call = call.but(arguments=arguments.json, proposed=None if raw == arguments.json else raw)
+            call = call.but(arguments=arguments.json)
+            if raw != arguments.json:
+                arguments = _as_shown(tool, arguments.json)
             if policy.lost_rules:
                 raise InvalidInput(f"the tool's {policy.lost_rules[0]} rule is no longer deployed.")
             checked = await self._apply_rules(tool, policy, arguments)
@@ -155,7 +152,9 @@ class Vetting:
         if tool is None or not call.gated:
             return call.but(shown=shown)
         rationale = clip_bytes(self.masker.preview(rationale, MAX_RATIONALE_BYTES), MAX_RATIONALE_BYTES)
-        call = call.but(shown=shown, rationale=rationale)
+        call = call.but(
+            shown=shown, rationale=rationale, obscured=tuple(obscured(spec.arguments, call.arguments, shown))
+        )
         try:
             line = await self._ask(tool, "summary", tool.summary, self.masker.arguments(spec.arguments, call.arguments))
         except InvalidInput as refusal:
@@ -234,3 +233,21 @@ def _parse(tool: Tool, raw: JsonObject) -> Arguments:
         raise InvalidInput(f"invalid arguments: {error}.") from None
     except Exception as error:
         raise InvalidInput(f"validating the arguments raised {type(error).__name__}.") from None
+
+
+def _read_back(tool: Tool, recorded: JsonObject) -> Arguments | None:
+    try:
+        return _parse(tool, recorded)
+    except InvalidInput:
+        return None
+
+
+def _as_shown(tool: Tool, shown: JsonObject) -> Arguments:
+    """The tool gets what is made of the recorded arguments, so its rules must too, and it must be what is shown."""
+    arguments = _read_back(tool, shown)
+    if arguments is None or arguments.json != shown:
+        raise InvalidInput(
+            "the tool's arguments do not read back as they are shown: "
+            "a validator, serializer or excluded field changes them."
+        )
+    return arguments

@@ -75,7 +75,9 @@ async def _ruling(step: Step, guardrail: Guardrail, content: Content) -> Ruling:
             return await _classified(step, model, guardrail.policy, content)
         case Classifier(judge=function):
             ruling = await run_rule(function, content)  # type: ignore[arg-type]
-    if ruling is None or isinstance(ruling, Block) or (isinstance(ruling, Mask) and isinstance(ruling.text, str)):
+    if ruling is None:
+        return None
+    if isinstance(ruling, Block) or (isinstance(ruling, Mask) and isinstance(ruling.text, str)):
         return ruling
     return Block("it must return Block(reason), Mask(text) or None")
 

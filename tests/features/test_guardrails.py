@@ -136,14 +136,16 @@ async def test_a_placeholder_is_restored_only_where_marked_even_by_another_worke
         await run.result()
         on_record = str([record async for record in run.follow()])
     assert sent == [(EMAIL, approval.arguments["body"])] and PLACEHOLDER.search(sent[0][1])
-    assert approval.arguments["to"] == "[masked]"
+    assert (approval.arguments["to"], approval.obscured) == ("[masked]", ["to"])
     assert "not a placeholder of this run" in model.requests[-1].messages[-1].results[0].text
     assert EMAIL not in given_to(model) + on_record + await history_of(temporal, run)
 
 
 async def test_what_validation_makes_of_an_argument_is_kept_from_the_approver_and_the_model(harness):
     @tool(Risk.IRREVERSIBLE)
-    async def text(to: Annotated[str, Restored, AfterValidator(lambda number: number[4:])], copy: str = EMAIL) -> str:
+    async def text(
+        to: Annotated[str, Restored, AfterValidator(lambda number: number.removeprefix("+48 "))], copy: str = EMAIL
+    ) -> str:
         return "x" * 9_000
 
     model = ScriptedModel(lambda request: call("text", to=request.messages[0].text), "Done.")
@@ -156,6 +158,17 @@ async def test_what_validation_makes_of_an_argument_is_kept_from_the_approver_an
     (note,) = model.requests[-1].messages
     assert approval.arguments["to"] == "[masked]"
     assert 'text {"to": "[masked]", "copy": "[EMAIL_' in note.text and "234 567" not in note.text
+
+
+async def test_arguments_that_do_not_read_back_as_shown_are_refused_before_anyone_is_asked(harness):
+    @tool(Risk.CRITICAL)
+    async def pay(amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]) -> str:
+        return "paid"
+
+    model = ScriptedModel(call("pay", amount=5), "Done.")
+    test = await harness(Agent("a", model=model, tools=[pay]))
+    assert (await (await test.client.start("a", "go")).result()).effects == []
+    assert "do not read back" in model.requests[-1].messages[-1].results[0].text
 
 
 async def test_another_run_gets_another_placeholder(harness):
