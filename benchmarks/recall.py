@@ -14,9 +14,9 @@ import time
 from bramka import ToolContext
 from bramka.activities.invoke import lending
 from bramka.activities.store import Store, Tx, memories, vectors
-from bramka.activities.toolkits.memory import Memory
 from bramka.core.egress import Egress
 from bramka.core.toolkits import Terms
+from bramka.toolkits import Memory
 from tests.recorded import begin
 from tests.servers.postgres import HOW_TO_GET_IT, PostgresServer, find_postgres
 

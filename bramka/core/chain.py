@@ -40,7 +40,12 @@ class ChainCheck(Frozen):
 
 def linked(record: JsonObject, previous: str, salt: str) -> JsonObject:
     """The record as the next link after the one whose hash is `previous`."""
-    erasable = _FREE_TEXT if record.get("approval_id") else _FREE_TEXT + _OF_A_CALL
+    erasable: tuple[str, ...] = _FREE_TEXT if record.get("approval_id") else _FREE_TEXT + _OF_A_CALL
+    if record["event"] == Event.GUARDRAIL_ACTED:
+        erasable = (
+            *erasable,
+            "reason",
+        )  # Other events' reasons are ours or a person's. This one can quote the content.
     if content := {name: record[name] for name in erasable if record.get(name)}:
         content["salt"] = salt  # Without it, a short argument could be guessed from the seal.
         record = {**record, "erasable": list(content), "salt": salt, "seal": _sha256(content)}

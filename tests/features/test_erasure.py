@@ -14,12 +14,13 @@ import pytest
 
 from bramka import Agent, Risk, Sensitive, tool
 from bramka.activities.store import Store, audit, erasure, ledger, memories, runs, secrets, transcripts, verifying
-from bramka.activities.toolkits.memory import Memory
 from bramka.client import RunFailed
 from bramka.core.audit import Event
 from bramka.core.data import timestamp
 from bramka.core.errors import StoreUnavailable
+from bramka.guardrails import PersonalData
 from bramka.testing import ScriptedModel, call
+from bramka.toolkits import Memory
 from tests.processes import eventually
 from tests.recorded import begin, bramka, objects
 from tests.records import before_first, histories, reset
@@ -53,6 +54,7 @@ def finished(tx, name, text="", key="customer=1", **options):
     run = begin(tx, name, **options)
     transcripts.keep_message(tx, run.id, "task", text)
     memories.save(tx, b"key", run.id, key, "fact", f"{name} {text}")
+    audit.append(tx, run, Event.GUARDRAIL_ACTED, action="block", reason=text)
     runs.end(tx, run, "completed", run.first_execution)
     return run
 
@@ -66,7 +68,7 @@ async def test_every_table_is_either_erased_or_listed_as_kept(store):
 async def test_erasure_leaves_the_decision_and_none_of_the_content(harness, store_url, store):
     @tool(Risk.READ)
     def find(query: str) -> str:
-        return "zzresult"
+        return "zzresult from zzperson@example.com"
 
     @tool(Risk.CRITICAL)
     def refund(order: str, card: Annotated[str, Sensitive]) -> str:
@@ -78,7 +80,8 @@ async def test_erasure_leaves_the_decision_and_none_of_the_content(harness, stor
         "zzanswer",
         "zzreply",
     )
-    test = await harness(Agent("shop", model=model, tools=[find, refund, Memory(key="customer")]), store=store_url)
+    tools = [find, refund, Memory(key="customer")]
+    test = await harness(Agent("shop", model=model, tools=tools, guardrails=[PersonalData()]), store=store_url)
     run = await test.client.start("shop", "zztask", context={"customer": "zzcontext"}, chat=True)
     approval = await test.approval(run)
     refused = await bramka(store_url, "erase", run.id, "--yes")
@@ -87,7 +90,19 @@ async def test_erasure_leaves_the_decision_and_none_of_the_content(harness, stor
     await run.send("zzmessage")
     await run.close()
     await run.result()
-    kinds = ("task", "context", "query", "result", "invalid", "memor", "rationale", "answer", "message", "reply")
+    kinds = (
+        "task",
+        "context",
+        "query",
+        "result",
+        "invalid",
+        "memor",
+        "rationale",
+        "answer",
+        "message",
+        "reply",
+        "person",
+    )
     content = [CARD, *(f"zz{kind}" for kind in kinds)]
     before, log = await everything(store), await objects(store_url, "audit", run.id)
     assert [text for text in content if text not in before] == []
@@ -114,7 +129,8 @@ async def test_erasure_leaves_the_decision_and_none_of_the_content(harness, stor
     assert late.status == "already_decided" and CARD not in await everything(store)
 
 
-async def test_business_keys_and_unknown_calls_still_bar_a_repeat(harness, store_url, store):
+async def test_business_keys_and_unknown_calls_still_bar_a_repeat(harness, store_url, store, monkeypatch):
+    monkeypatch.setattr("bramka.core.ledger.LINGER", -timedelta(minutes=1))  # As if the wait for a late result is over.
     ran = []
 
     @tool(Risk.REVERSIBLE, once=lambda call: call.arguments["order"])
@@ -163,7 +179,7 @@ async def test_a_run_whose_call_may_yet_answer_is_not_erased(harness, tmp_path):
     assert (await bramka(store_url, "erase", run.id, "--yes")).exit_code == 0
 
 
-@pytest.mark.parametrize("point", ["begin", "think", "ask", "call", "last think"])
+@pytest.mark.parametrize("point", ["begin", "think", "ask", "call", "idle"])
 async def test_an_erased_run_that_is_reset_fails_and_shows_nothing(harness, temporal, tmp_path, point):
     store_url, paid = f"sqlite:///{tmp_path}/store.db", []
 
@@ -172,26 +188,30 @@ async def test_an_erased_run_that_is_reset_fails_and_shows_nothing(harness, temp
         paid.append(card)
         return f"refunded to {card}"
 
-    model = ScriptedModel(call("refund", card=CARD), f"Refunded to {CARD}.")
+    model = ScriptedModel(call("refund", card=CARD), f"Refunded to {CARD}.", f"It was {CARD}.")
     test = await harness(Agent("shop", model=model, tools=[refund]), store=store_url)
     run = await test.client.start("shop", "go", chat=True)
     await test.approve(await test.approval(run))
-    await eventually(partial(objects, store_url, "audit", "--event", "turn.ended"))
+
+    async def idle():
+        return (await run.state()).phase == "idle"
+
+    await eventually(idle)
     # Terminated, and not closed, so that the worker still has the transcript in its cache.
     await temporal.get_workflow_handle(run.id).terminate()
     await eventually(partial(objects, store_url, "runs", "--status", "terminated"))
     assert (await bramka(store_url, "erase", run.id, "--yes")).exit_code == 0
 
-    def last_think(tasks):
-        return before_first("think")(tasks[::-1])
-
-    await reset(temporal, run.id, last_think if point == "last think" else before_first(point))
-    with pytest.raises(RunFailed, match="was erased"):
+    await reset(temporal, run.id, (lambda tasks: tasks[-1]) if point == "idle" else before_first(point))
+    if point == "idle":
+        await test.client.run(run.id).send("Which card was it?")
+    with pytest.raises(RunFailed, match="was erased, so it cannot go on"):
         await test.client.run(run.id).result()
     assert (paid, len(model.requests)) == ([CARD], 2)
     [history] = await histories(temporal, run.id)
     assert not any(CARD.encode() in event.SerializeToString() for event in history.events)
-    assert CARD not in await everything(test.client._store)
+    left = await everything(test.client._store)
+    assert CARD not in left and "Which card" not in left
     assert (await bramka(store_url, "audit", "--verify")).exit_code == 0
 
 
@@ -252,7 +272,7 @@ async def test_erasure_does_not_hide_that_content_was_altered(store):
     key = await store.write(altered)
     broken_at = (await store.read(verifying.check, key)).broken_at
     await store.write(erasure.erase, key, "privacy-lead")
-    assert (await store.read(audit.of_run, key))[-1].details["was_broken_at"] == broken_at == 4
+    assert (await store.read(audit.of_run, key))[-1].details["was_broken_at"] == broken_at == 5
 
 
 async def test_no_stale_copy_is_left_in_a_busy_sqlite_file(tmp_path):
@@ -260,10 +280,9 @@ async def test_no_stale_copy_is_left_in_a_busy_sqlite_file(tmp_path):
 
     def fill(tx):
         made = [begin(tx, f"run-{n}", agent=("kept", "gone")[n % 2]) for n in range(40)]
-        for n in range(3000):
+        for n in range(10_000):
             run = chance.choice(made)
             transcripts.keep_message(tx, run.id, f"{n}", f"zz{run.agent} " * chance.randrange(1, 60))
-            audit.append(tx, run, Event.CALL_FINISHED, result=f"zz{run.agent} " * chance.randrange(1, 60))
         for run in made:
             runs.end(tx, run, "completed", "first")
 

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from bramka import Agent, Risk, Sensitive, ToolContext, ToolError, tool
 from bramka.activities.invoke import lending
 from bramka.activities.store import Store, audit, memories
-from bramka.activities.toolkits.memory import Memory
 from bramka.core.egress import Egress
 from bramka.core.errors import DefinitionError, SetupError
 from bramka.core.memory import MAX_TEXT, fused, key_in, words
 from bramka.core.toolkits import Terms
 from bramka.testing import ScriptedModel, call
+from bramka.toolkits import Memory
 from tests.recorded import begin, bramka, objects
 from tests.records import histories, observed
 

@@ -15,6 +15,7 @@ from bramka.core.audit import Event
 from bramka.core.data import timestamp
 from bramka.core.messages import Reply, Usage
 from bramka.testing import ScriptedModel, call
+from tests.processes import ROOT
 from tests.recorded import begin, bramka, objects
 
 
@@ -205,3 +206,22 @@ async def test_a_reused_workflow_id_shows_the_newest_run_and_names_the_rest(stor
 async def test_bad_arguments_get_a_clear_error(tmp_path, arguments, message):
     done = await bramka(f"sqlite:///{tmp_path}/store.db", *arguments)
     assert done.exit_code and message in " ".join(f"{done.output} {done.exception}".replace("│", "").split())
+
+
+async def test_the_docs_own_checker_agrees_before_and_after_erasure(tmp_path):
+    store_url, page = f"sqlite:///{tmp_path}/store.db", {}
+    exec((ROOT / "docs/audit.md").read_text().split("```python")[1].split("```")[0], page)
+    async with await Store.open(store_url) as store:
+        await store.write(runs.end, await store.write(five_records, "żółć"), "completed", "first")
+    for _ in range(2):
+        exported = (await bramka(store_url, "audit", "żółć", "--json")).stdout
+        [check] = await objects(store_url, "audit", "--verify")
+        assert page["last_hash"](exported.splitlines()) == check["head"]
+        with pytest.raises(ValueError, match="record 2"):
+            page["last_hash"](exported.replace("done", "failed").splitlines())
+        assert (await bramka(store_url, "erase", "żółć", "--yes")).exit_code == 0
+
+
+def test_the_docs_describe_every_event():
+    page = (ROOT / "docs/audit.md").read_text()
+    assert [event for event in Event if f"`{event}`" not in page] == []

@@ -56,7 +56,7 @@ def list_memories(
 
 @memory.command()
 def delete(
-    memory_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `bramka memory list` shows them.")],
+    memory_ids: Annotated[list[str], typer.Argument(metavar="ID", help="As `bramka memory list` shows them.")],
     by: shell.By = None,
     comment: shell.Comment = "",
 ) -> None:

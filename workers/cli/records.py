@@ -177,7 +177,7 @@ def prune(
 @commands.command(rich_help_panel=shell.RECORDS)
 def erase(
     runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Workflow ids or runs' keys.", show_default=False)
+        list[str] | None, typer.Argument(metavar="RUN", help="Workflow ids or runs' keys.", show_default=False)
     ] = None,
     key: Annotated[
         str | None,
