@@ -5,10 +5,13 @@ from datetime import timedelta
 import shop
 from shop_model import choose_model
 
-from bramka import Agent, Approval, Call, Limits, Risk, ToolError, tool
+from bramka import About, Agent, Approval, Call, Limits, Risk, ToolError, tool
+
+# Answers for `bramka check`. They change nothing at run time.
+OWN_BOOKS = About(credentials=[], reads_outside_text=False, sends_data_out=False)
 
 
-@tool(Risk.READ)
+@tool(Risk.READ, about=OWN_BOOKS.overridden(About(customer_data=["order", "card number"])))
 def find_order(order_id: str) -> shop.Order:
     """Look up an order.
 
@@ -35,6 +38,7 @@ def within_total(call: Call) -> str | None:
     check=within_total,
     summary=lambda call: f"Refund EUR {call.arguments['cents'] / 100:.2f} on order {call.arguments['order_id']}",
     once=lambda call: call.arguments["order_id"],  # One refund for each order, across all runs.
+    about=OWN_BOOKS.overridden(About(changes="a payment", owner="the customer", customer_data=["order"])),
 )
 def refund(order_id: str, cents: int) -> str:
     """Pay money back to the card that an order was paid with.

@@ -15,7 +15,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bramka import BramkaError
-from bramka.client import RunFailed, SigningKey
+from bramka.client import Client, RunFailed, SigningKey
 from bramka.workers.cli import app, shell
 from tests.features.cli_app import HOSTILE
 from tests.processes import BRAMKA, Deployment, eventually, free_port
@@ -36,8 +36,9 @@ async def site(temporal, tmp_path_factory):
 
 
 @pytest.fixture
-def bramka(site):
+def bramka(site, monkeypatch):
     """A command that reads no input, run in this process to save its start-up."""
+    monkeypatch.setitem(Client.decide.__kwdefaults__, "wait", PATIENCE)  # Or a slow worker's receipt is "queued".
 
     async def invoke(*arguments, **env):
         shell.console.cache_clear()
@@ -215,6 +216,12 @@ async def test_the_approver_sees_the_whole_masked_call_and_its_earlier_twin(site
     await run.result()
 
 
+async def test_the_approver_is_warned_when_masking_hides_an_unmarked_argument(site, bramka):
+    run, _ = await waiting(site, pay(5, card="stranger@example.com", note="to stranger@example.com"))
+    assert "Part of note is hidden" in (await bramka("pending")).stdout
+    await run.cancel()
+
+
 async def test_pending_comes_in_pages(site, bramka):
     run, *approvals = await waiting(site, pay(1, 2, 3), count=3)
     seen, after = [], []
@@ -239,7 +246,8 @@ async def test_a_decision_that_does_not_count_exits_with_1(site, bramka):
     assert "no approval 'a_0'" in str((await bramka("approve", "a_0")).exception)
 
 
-async def test_a_decision_with_no_worker_is_queued_and_exits_with_3(deployment, bramka):
+async def test_a_decision_with_no_worker_is_queued_and_exits_with_3(deployment, bramka, monkeypatch):
+    monkeypatch.setitem(Client.decide.__kwdefaults__, "wait", timedelta(0))
     worker = await deployment.worker(APP)
     _, approval = await waiting(deployment, pay(1))
     worker.kill()
@@ -330,7 +338,7 @@ async def test_outside_text_stays_text(site, bramka, name):
 
 async def test_help_fits_on_a_screen_and_every_command_has_its_panel(bramka):
     lines = (await bramka("--help", COLUMNS="80")).stdout.splitlines()
-    assert [line.split()[1] for line in lines if line.startswith("╭")][1:] == ["Run", "Decide", "Records", "Review"]
+    assert [line.split()[1] for line in lines if line.startswith("╭")] == ["Run", "Decide", "Records", "Review"]
     assert len(lines) <= 40
 
 

@@ -46,3 +46,8 @@ def test_no_answer_pays_nothing_and_a_named_local_model_is_used(tmp_path):
     with OpenAIServer(SCRIPT) as local:
         shown = demo("", tmp_path, SHOP_MODEL="qwen3", SHOP_MODEL_URL=local.url, SHOP_MODEL_KEY=KEY)
     assert "The model is qwen3" in shown and "own books: 0" in shown and len(local.requests) == 3
+
+
+async def test_the_example_answers_the_review(deployment):
+    done = await deployment.bramka("check", ROOT / "examples/shop/app.py")
+    assert done.returncode == 0, done.stdout

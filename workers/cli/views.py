@@ -65,6 +65,9 @@ def approval(shown: PendingApproval, *, stderr: bool = False) -> None:
         line("summary", plain(shown.summary, "bold", keep=""))
     for position, (name, value) in enumerate(shown.arguments.items()):
         line("" if position else "arguments", plain(name, keep=""), ": ", plain(readable(value), "bold"))
+    for name in shown.obscured:
+        warning = plain(f"Part of {name} is hidden because it repeats a sensitive value.", "bold red", keep="")
+        line("warning", warning, " Approve only if you do not need to see it.")
     for call in shown.earlier:
         warning = Text("An identical call started at ", "bold red")
         line("earlier", warning, plain(call.started_at), plain(f" in run {call.workflow_id}: {call.outcome}", keep=""))
