@@ -200,6 +200,13 @@ async def test_only_operators_lift_denials_and_resolve_unknowns(office):
         assert (await operator.post(resolution, json={"happened": True})).status_code == 422
 
 
+async def test_a_card_warns_when_masking_hides_an_unmarked_argument(office):
+    _, path = await office.ask("billing", order_id="seller-9", cents=1, card="seller-9")
+    async with visitor(office.url, await office.token("clerk")) as http:
+        assert (await http.get(f"/api{path}")).json()["approval"]["obscured"] == ["order_id"]
+        assert "Part of order_id is hidden" in re.sub("<.*?>", "", (await http.get(path)).text)
+
+
 async def test_an_erased_runs_card_says_so_and_keeps_the_decision(office):
     run, path = await office.ask("billing")
     async with visitor(office.url, await office.token("clerk")) as http:

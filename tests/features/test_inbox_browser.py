@@ -9,6 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.features.inbox_app import CARD
 from tests.inbox import office as open_office
+from tests.inbox import visitor
 from tests.records import audit_of
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -216,6 +217,15 @@ async def test_an_operator_resolves_an_unknown_and_a_repeat_is_flagged(office, l
 
     await lead.goto((await office.ask("billing", "pay_out", **payment))[1])
     await expect(lead.get_by_role("main")).to_contain_text("An identical call has already started")
+
+
+async def test_an_open_card_warns_when_its_twin_starts(office, lead):
+    (_, path), (_, twin) = [await office.ask(order_id="T-1", cents=1) for _ in range(2)]
+    await lead.goto(path)
+    await expect(lead.locator("#earlier")).to_be_empty()
+    async with visitor(office.url, await office.token("clerk", "finance")) as http:
+        await http.post(f"/api{twin}/decision", json={"verdict": "approve"})
+    await expect(lead.locator("#earlier")).to_contain_text("An identical call has already started")
 
 
 async def test_a_sign_in_link_fills_in_its_token_and_a_page_says_when_it_is_stale(office):

@@ -134,6 +134,7 @@ def card(tx: Tx, approval_id: str) -> tuple[Card, Gate]:
     gate = approvals.get(tx, approval_id)
     if gate is None:
         raise NotFound("There is no such approval. Check the link.")
+    gate = approvals.current(tx, gate)
     own = calls.get(tx, gate.call_id)
     step = sorted(calls.where(tx, "run = ? AND entry = ?", gate.run, own.entry), key=lambda other: other.position)
     shown = Card(
