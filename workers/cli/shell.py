@@ -148,7 +148,8 @@ def print_rows(
         return
     values = [[cell(row) for cell in columns.values()] for row in rows]
     if not values:
-        return say(empty, stderr=True)
+        say(empty, stderr=True)
+        return
     from rich.table import Table
 
     cells = [[plain(value, keep="") for value in row] for row in values]
@@ -164,4 +165,4 @@ def print_rows(
             row[n].plain = row[n].plain.replace(" ", "\n")
     for row in cells:
         table.add_row(*row)
-    return console().print(table)
+    console().print(table)
