@@ -16,6 +16,7 @@ from bramka.activities.registry import activities
 from bramka.activities.runtime import Runtime
 from bramka.activities.toolkits.activity import on_worker
 from bramka.core.agent import Agent
+from bramka.core.errors import SetupError
 from bramka.workers import courier, reconciler
 from bramka.workflows import WORKFLOWS
 
@@ -29,6 +30,7 @@ class BramkaPlugin(SimplePlugin):
     def __init__(self, agents: Sequence[Agent], *, store: str | None = None, lock: Path | str | None = None) -> None:
         """`store` is by default `BRAMKA_STORE`. `lock` is the path of a `bramka.lock` to enforce."""
         self._runtime = Runtime(agents, store, read_lock(Path(lock)) if lock else None)
+        self._serving = asyncio.Lock()
         super().__init__(
             "bramka",
             workflows=WORKFLOWS,
@@ -37,8 +39,11 @@ class BramkaPlugin(SimplePlugin):
         )
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        # The first of two workers to stop would close the store and the models under the other.
+        if self._serving.locked():
+            raise SetupError("One BramkaPlugin serves one Worker. Give each its own, and do not give it to the Client.")
         with on_worker(worker.client, worker.task_queue):
-            async with self._runtime.open():
+            async with self._serving, self._runtime.open():
                 tasks = [asyncio.create_task(service(self._runtime, worker.client)) for service in SERVICES]
                 try:
                     await next(worker)

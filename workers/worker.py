@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
-from opentelemetry.trace import NoOpTracer
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
@@ -74,14 +73,13 @@ async def running(
 
 
 def _carrying_traces(client: Client) -> Client:
-    """Temporal's interceptor takes a trace from the caller to our activities, and on to a user's own."""
+    """A client that a user has fitted out, as one that is given to a `Harness` may be, is left alone."""
     config = client.config()
     if config["interceptors"] or config["plugins"] or not telemetry.tracing():
         return client
-    from temporalio.contrib.opentelemetry import TracingInterceptor
+    from bramka.workers.propagation import Propagation  # It loads the OpenTelemetry SDK.
 
-    # Its own spans, four for each step, would bury ours.
-    config["interceptors"] = [TracingInterceptor(NoOpTracer())]
+    config["interceptors"] = [Propagation()]
     return Client(**config)
 
 

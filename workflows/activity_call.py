@@ -26,6 +26,7 @@ class ActivityCall:
                 args=call.arguments,
                 task_queue=call.task_queue,
                 result_type=RawValue,
+                summary="The call's one attempt",
                 schedule_to_start_timeout=left,
                 start_to_close_timeout=call.timeout,
                 retry_policy=RetryPolicy(maximum_attempts=1),

@@ -76,6 +76,11 @@ def _approval(approval: PendingApproval) -> str:
         approval.summary and _code(approval.summary),
         _block(_wrapped(shown)),
         shown != arguments and "**These arguments are cut short.** Read them whole in the `pending` query.",
+        *(
+            f"**Part of {_code(name)} is hidden because it repeats a sensitive value.** "
+            "Approve only if you do not need to see it."
+            for name in approval.obscured
+        ),
         *(f"**An identical call is {e.outcome}** in {_code(e.workflow_id)}." for e in approval.earlier),
         f"Class: {approval.risk}. Triggered by {_code(approval.triggered_by)}.",
         approval.rationale and "The agent's own claim, which nothing has checked:",

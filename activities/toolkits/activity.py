@@ -22,7 +22,7 @@ from temporalio.service import RPCError
 
 from bramka.activities.invoke import invoke
 from bramka.core.delegation import NOTHING_HAPPENED, WORKFLOW, Delegation
-from bramka.core.errors import DefinitionError, ToolError
+from bramka.core.errors import DefinitionError, OutcomeUnknown, ToolError
 from bramka.core.functions import tool
 from bramka.core.ledger import LINGER
 from bramka.core.steps import payload
@@ -81,7 +81,7 @@ def activity_tool(
         return await _outcome(ctx)
 
     async def reconcile(ctx: ToolContext, call: Call) -> Any:
-        with suppress(RPCError, WorkflowFailureError):
+        with suppress(RPCError, OutcomeUnknown):
             status = (await _worker.get()[0].get_workflow_handle(_id(ctx)).describe()).status
             if status is WorkflowExecutionStatus.RUNNING:
                 return None  # It may yet happen, whatever the outside system says now.
@@ -119,7 +119,7 @@ async def _outcome(ctx: ToolContext) -> Any:
     except WorkflowFailureError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.type == NOTHING_HAPPENED:
             raise ToolError(error.cause.message) from None
-        raise
+        raise OutcomeUnknown(f"its activity failed or timed out, as the workflow {_id(ctx)} shows") from None
     try:
         return PayloadConverter.default.from_payload(raw.payload) if raw else None
     except (KeyError, RuntimeError):

@@ -34,7 +34,7 @@ class OrderComplaint:
         if "unknown" in refunds:
             return "needs a person: the refund may have been paid"
         if "done" not in refunds:
-            return "not refunded"
+            return "not refunded by this run"
 
         # The apology is the same every time, so it needs the gate and no model.
         voucher = await child("GatedCall", complaint, tool="send_voucher", arguments={"order_id": complaint.order_id})

@@ -125,6 +125,7 @@ async def test_a_failed_activity_is_not_repeated_and_is_unknown_unless_it_says_o
         result = await charge(test)
     assert (result.outcome, len(payments.charged)) == (outcome, 1)
     assert ("No such card." in result.result) == (outcome == "failed")
+    assert ("the workflow bramka-c_" in result.result) == (outcome == "unknown")
 
 
 @pytest.mark.parametrize("options", [{"risk": Risk.READ}, {"idempotent": True}])

@@ -204,6 +204,14 @@ async def test_terminating_a_typed_parent_cancels_its_child(temporal, harness):
     assert await test.client.pending() == []
 
 
+async def test_one_plugin_refuses_a_second_worker(temporal, tmp_path):
+    plugin = BramkaPlugin([], store=f"sqlite:///{tmp_path}/store.db")
+    async with Worker(temporal, task_queue=uuid.uuid4().hex, plugins=[plugin]) as first:
+        await eventually(lambda: first.is_running)
+        with pytest.raises(SetupError, match="Give each its own"):
+            await Worker(temporal, task_queue=uuid.uuid4().hex, plugins=[plugin]).run()
+
+
 def certificate(name):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])

@@ -6,12 +6,13 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from playwright.async_api import async_playwright, expect
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
-from bramka import Agent, Limits, Risk, tool
+from bramka import Agent, Limits, Risk, Sensitive, tool
 from bramka.activities import searching
 from bramka.core.wire import SEARCH_ATTRIBUTES
 from bramka.testing import Harness, ScriptedModel, call
@@ -68,6 +69,17 @@ async def test_the_commands_in_the_details_work_as_pasted_and_every_event_has_a_
     summaries = await temporal.data_converter.decode([event.user_metadata.summary for event in events])
     assert all(summaries)
     assert {'`find {"order_id": "A1"}`', "Wait for a decision on refund", "Model, step 3"} <= set(summaries)
+
+
+async def test_the_details_warn_when_masking_hides_part_of_another_argument(temporal, harness):
+    @tool(Risk.CRITICAL)
+    def send(to: str, secret: Annotated[str, Sensitive]) -> str:
+        return "sent"
+
+    test = await harness(Agent("shop", tools=[send]))
+    run = await test.client.start_call("shop", "send", {"to": "billing@elsewhere.example", "secret": "elsewhere"})
+    shown = await details(temporal.get_workflow_handle(run.id), "waits for approval")
+    assert "Part of `to` is hidden" in shown and "elsewhere" not in shown
 
 
 async def test_a_step_adds_under_3500_bytes_to_history(temporal, harness):

@@ -2,17 +2,24 @@ import subprocess
 import sys
 import uuid
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from temporalio.api.common.v1 import Payload
 from temporalio.client import Client as Temporal
+from temporalio.client import Interceptor, OutboundInterceptor
 from temporalio.contrib.opentelemetry import TracingInterceptor
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Worker
 
+from bramka import Agent, Risk, tool
+from bramka.client import Client
+from bramka.testing import Harness
+from bramka.workers.propagation import Propagation
 from tests.apps.traced import pay
 from tests.apps.upstream_flows import Ask, Claim
 from tests.processes import ROOT, eventually
@@ -87,28 +94,33 @@ async def test_one_trace_runs_from_the_upstream_workflow_to_its_activity_across_
 
 
 # A provider can be set once in a process, so each case gets its own.
-LONE_RUN = """
-import asyncio, os, sys
+ONE_RUN = """
+import asyncio, contextlib, os, sys
 from opentelemetry import trace
+from temporalio.client import Client
 from bramka import Agent
 from bramka.testing import Harness, ScriptedModel
 from bramka.workers import connection
 from bramka.workers.exporting import exporting
 
-if sys.argv[1] == "temporal's provider":
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-    from temporalio.contrib.opentelemetry import create_tracer_provider
-    provider = create_tracer_provider()
-    provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)
-
 async def main():
-    async with Harness(Agent("a", model=ScriptedModel("Hello.")), temporal=await connection.connect()) as test:
-        await (await test.client.start("a", "Hi")).result()
+    temporal, agent = await connection.connect(), Agent("a", model=ScriptedModel("Hello."))
+    caller = contextlib.nullcontext()
+    if sys.argv[1] == "temporal's plugin":
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from temporalio.contrib.opentelemetry import OpenTelemetryPlugin, create_tracer_provider
+        provider = create_tracer_provider()
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        trace.set_tracer_provider(provider)
+        temporal = await Client.connect(os.environ["TEMPORAL_ADDRESS"], plugins=[OpenTelemetryPlugin()])
+        caller = trace.get_tracer("theirs").start_as_current_span("their request")
+    with exporting():
+        async with Harness(agent, temporal=temporal) as test:
+            with caller:
+                await (await test.client.start("a", "Hi")).result()
 
-with exporting():
-    asyncio.run(main())
+asyncio.run(main())
 """
 
 
@@ -117,16 +129,21 @@ with exporting():
     [
         ("ours", {}, {(None, "invoke_agent a"), ("invoke_agent a", "chat scripted")}),
         (
-            "temporal's provider",
+            "temporal's plugin",
             {},
-            {(None, "AgentRun"), ("AgentRun", "invoke_agent a"), ("AgentRun", "chat scripted")},
+            {
+                (None, "their request"),
+                ("their request", "AgentRun"),
+                ("AgentRun", "invoke_agent a"),
+                ("AgentRun", "chat scripted"),
+            },
         ),
         ("not sampled", {"OTEL_TRACES_SAMPLER": "parentbased_always_off"}, set()),
     ],
 )
-def test_a_run_with_no_caller_is_one_whole_trace_or_none(deployment, case, settings, tree):
+def test_a_run_is_one_whole_trace_or_none(deployment, case, settings, tree):
     with Receiver() as receiver:
-        subprocess.run([sys.executable, "-c", LONE_RUN, case], env=deployment.env | receiver.env | settings, check=True)
+        subprocess.run([sys.executable, "-c", ONE_RUN, case], env=deployment.env | receiver.env | settings, check=True)
     names = {span.span_id: span.name for span in receiver.spans} | {b"": None}
     assert {(names[span.parent_span_id], span.name) for span in receiver.spans} == tree
     assert len({span.trace_id for span in receiver.spans}) == bool(tree)
@@ -141,3 +158,33 @@ def test_no_setting_loads_no_sdk_and_a_wrong_one_is_named(deployment, settings, 
     code += "with exporting(): print('SDK loaded:', 'opentelemetry.sdk.trace' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], env=deployment.env | settings, capture_output=True, text=True)
     assert said in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("encoding", "data"), [(b"binary/encrypted", b"?"), (b"json/plain", b'{"traceparent": [7]}')])
+async def test_a_trace_header_that_cannot_be_read_strands_no_run(temporal, tmp_path, encoding, data):
+    headers = {"_tracer-data": Payload(metadata={"encoding": encoding}, data=data)}
+
+    class Outbound(OutboundInterceptor):
+        async def start_workflow(self, input):
+            return await super().start_workflow(replace(input, headers=headers))
+
+        async def signal_workflow(self, input):
+            return await super().signal_workflow(replace(input, headers=headers))
+
+    class Garbling(Interceptor):
+        def intercept_client(self, next):
+            return Outbound(next)
+
+    @tool(Risk.CRITICAL)
+    def send() -> str:
+        return "sent"
+
+    ours, theirs = (Temporal(**{**temporal.config(), "interceptors": [one]}) for one in (Propagation(), Garbling()))
+    store = f"sqlite:///{tmp_path}/store.db"
+    async with (
+        Harness(Agent("a", tools=[send]), temporal=ours, store=store) as test,
+        await Client.connect(theirs, store=store, task_queue=test.task_queue) as client,
+    ):
+        run = await client.start_call("a", "send", {})
+        await client.decide((await test.approval(run)).approval_id, "approve", "finance-lead")
+        assert (await run.result()).outcome == "done"

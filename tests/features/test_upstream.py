@@ -69,7 +69,7 @@ async def test_an_order_workflow_runs_an_agent_and_a_gated_call_and_branches_on_
 
     order = await complain(shop)
     await decide(shop, order, "support", "deny")
-    assert await order.result() == "not refunded"
+    assert await order.result() == "not refunded by this run"
 
 
 async def test_once_keeps_an_upstream_retry_from_paying_again(shop):
@@ -77,13 +77,13 @@ async def test_once_keeps_an_upstream_retry_from_paying_again(shop):
     await decide(shop, first, "support", "approve")
     await waiting(shop, first, "send_voucher")
     await first.terminate()
-    assert await (await complain(shop, "A-2")).result() == "not refunded"
+    assert await (await complain(shop, "A-2")).result() == "not refunded by this run"
     assert shop.workers[0].log.count("for A-2.") == 1
 
 
 async def test_a_rule_refuses_by_the_callers_context_before_anyone_is_asked(shop):
     order = await complain(shop, "A-3", customer="customer-8")
-    assert await order.result() == "not refunded"
+    assert await order.result() == "not refunded by this run"
     records = str([record async for record in shop.client.run(f"{order.id}-support").follow()])
     assert "another customer's" in records and "approval_id" not in records
 
