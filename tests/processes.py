@@ -35,10 +35,10 @@ async def eventually(check, seconds=60):
 class Deployment:
     """One task queue and one store, with any number of worker processes."""
 
-    def __init__(self, temporal, folder, store=None):
+    def __init__(self, temporal, folder, store=None, task_queue=None):
         self.temporal, self.folder = temporal, Path(folder)
         self.store = store or f"sqlite:///{self.folder}/store.db"
-        self.task_queue = f"test-{uuid.uuid4().hex[:12]}"
+        self.task_queue = task_queue or f"test-{uuid.uuid4().hex[:12]}"
         self.workers = []
         self.quiet = False
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC_", "TEMPORAL_", "OTEL_"))}

@@ -5,6 +5,7 @@ import tempfile
 import uuid
 from contextlib import AsyncExitStack
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self
 
 import temporalio.client
@@ -25,10 +26,15 @@ class Harness:
     client: Client
 
     def __init__(
-        self, *agents: Agent, temporal: temporalio.client.Client | None = None, store: str | None = None
+        self,
+        *agents: Agent,
+        temporal: temporalio.client.Client | None = None,
+        store: str | None = None,
+        lock: Path | None = None,
     ) -> None:
-        """Pass `temporal` to share one server between tests. Each harness has its own task queue."""
+        """Pass `temporal` to share one server between tests. `lock` is a `bramka.lock` to enforce."""
         self._agents, self._temporal, self._store = agents, temporal, store
+        self._lock = lock
         self._stack = AsyncExitStack()
         self.task_queue = f"bramka-test-{uuid.uuid4().hex[:12]}"
 
@@ -39,7 +45,9 @@ class Harness:
             self.client = await Client.connect(temporal, store=store, task_queue=self.task_queue)
             stack.push_async_callback(self.client.close)
             await stack.enter_async_context(
-                worker.running(temporal, self._agents, task_queue=self.task_queue, store=store, grace=timedelta(0))
+                worker.running(
+                    temporal, self._agents, task_queue=self.task_queue, store=store, lock=self._lock, grace=timedelta(0)
+                )
             )
             self._stack = stack.pop_all()
         return self

@@ -48,5 +48,5 @@ def add(tx: Tx, skill: SavedSkill) -> None:
 
 def remove(tx: Tx, agent: str, name: str, by: str) -> None:
     if not tx.execute("DELETE FROM saved_skills WHERE agent = ? AND name = ?", agent, name):
-        raise NotFound(f"Agent {agent!r} has no saved skill named {name!r}. See `bramka skills saved`.")
+        raise NotFound(f"Agent {agent!r} has no saved skill named {name!r}. See `bramka skills list`.")
     audit.append(tx, None, Event.SKILL_REMOVED, agent=agent, skill=name, by=by)

@@ -80,6 +80,8 @@ def clip_bytes(text: str, size: int) -> str:
 
 def visible(text: str, keep: str = "\n") -> str:
     """Spell out control, invisible and direction-changing characters, so that a person reads what is there."""
+    if text.isascii() and text.isprintable():
+        return text
     return "".join(c if _shows(c) or c in keep else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -151,7 +151,7 @@ async def test_business_keys_and_unknown_calls_still_bar_a_repeat(harness, store
         return [(await run.result()).outcome for run in started]
 
     assert await outcomes(500) == ["done", "unknown"]
-    assert "Erased 2 runs" in (await bramka(store_url, "erase", "--key", "customer=1", "--yes")).stdout
+    assert "Erased 2 runs" in (await bramka(store_url, "erase", "--under", "customer=1", "--yes")).stdout
     assert await outcomes(900) == ["refused", "refused"]
     assert sorted(ran) == ["credit", "post"]
 
@@ -248,7 +248,7 @@ async def test_erasing_a_customer_takes_their_runs_and_memories_under_every_agen
     await bramka(store_url, "prune", "--older-than", "0s", "--keep-memories", "--yes")
     await store.write(finished, "billing", "zzbilling", agent="billing", **theirs)
     await store.write(finished, "neighbour", "zzneighbour", key="customer=421", context={"customer": 421})
-    assert "Erased 1 run and 2 memories" in (await bramka(store_url, "erase", "--key", "customer=42", "--yes")).stdout
+    assert "Erased 1 run and 2 memories" in (await bramka(store_url, "erase", "--under", "customer=42", "--yes")).stdout
     left = await everything(store)
     assert "zzprun" not in left and "zzbill" not in left and "zzneighbour" in left
     assert (await bramka(store_url, "audit", "--verify")).exit_code == 0

@@ -106,7 +106,7 @@ async def test_a_fact_is_recalled_from_a_paraphrase_and_never_under_another_key(
     await run_with(test, {"customer": 2}, question, *searches, ["forget", {"memory_id": found["id"]}])
     assert "flights" not in given_first(model)
     assert [(r.text, r.is_error) for r in observed(model)][:3] == [("[]", False)] * 3 and observed(model)[3].is_error
-    assert len(await objects(store_url, "memory", "list", "--key", "customer=1")) == 3
+    assert len(await objects(store_url, "memory", "list", "--under", "customer=1")) == 3
 
 
 async def test_a_sensitive_value_never_reaches_another_run_through_a_memory(harness, temporal, tmp_path):

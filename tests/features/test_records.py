@@ -200,7 +200,7 @@ async def test_a_reused_workflow_id_shows_the_newest_run_and_names_the_rest(stor
         (["prune", "--older-than", "6M", "--yes"], "minutes or months"),
         (["prune", "--older-than", "30", "--yes"], "neither an age"),
         (["erase", "--yes"], "either runs"),
-        (["erase", "--key", "customer=", "--yes"], "customer=42"),
+        (["erase", "--under", "customer=", "--yes"], "customer=42"),
     ],
 )
 async def test_bad_arguments_get_a_clear_error(tmp_path, arguments, message):

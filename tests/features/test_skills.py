@@ -232,7 +232,7 @@ async def test_a_saved_skill_is_never_replaced_but_a_person_can_remove_it(harnes
         await test.approve(approval)
         outcomes.append((await run.result()).outcome)
     assert outcomes == ["done", "failed"]
-    assert "One." in json.loads((await deployment.bramka("skills", "saved", "--json")).stdout)["files"]["SKILL.md"]
+    assert "One." in json.loads((await deployment.bramka("skills", "list", "--json")).stdout)["files"]["SKILL.md"]
     assert (await deployment.bramka("skills", "remove", "a", "greeting", "--by", "lead")).returncode == 0
     assert (await (await test.client.start_call("a", "read_skill", {"name": "greeting"})).result()).outcome == "failed"
 

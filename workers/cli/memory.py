@@ -22,7 +22,8 @@ commands.add_typer(memory, name="memory", rich_help_panel=shell.RECORDS)
 def list_memories(
     agent: OfAgent = None,
     key: Annotated[
-        str | None, typer.Option(parser=memory_key, metavar="NAME=VALUE", help="Only those under this context value.")
+        str | None,
+        typer.Option("--under", parser=memory_key, metavar="NAME=VALUE", help="Only those under this context value."),
     ] = None,
     run: Annotated[str | None, typer.Option(help="Only those that this run saved.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,

@@ -181,7 +181,9 @@ def erase(
     ] = None,
     key: Annotated[
         str | None,
-        typer.Option(parser=memory_key, metavar="NAME=VALUE", help="All runs and memories under this context value."),
+        typer.Option(
+            "--under", parser=memory_key, metavar="NAME=VALUE", help="All runs and memories under this context value."
+        ),
     ] = None,
     by: shell.By = None,
     comment: shell.Comment = "",
@@ -192,7 +194,7 @@ def erase(
     from bramka.core.errors import InvalidInput
 
     if bool(runs) == bool(key):
-        raise typer.BadParameter("give either runs, or --key NAME=VALUE.")
+        raise typer.BadParameter("give either runs, or --under NAME=VALUE.")
     name = shell.who(by)
 
     async def chosen(store: Store) -> AsyncIterator[str]:

@@ -47,7 +47,7 @@ def scan(
         raise typer.Exit(1)
 
 
-@skills.command()
+@skills.command("list")
 def saved(
     agent: Annotated[str | None, typer.Option("--agent", help="Only this agent's.")] = None,
     as_json: shell.AsJson = False,
