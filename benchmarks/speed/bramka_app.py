@@ -1,0 +1,43 @@
+"""What `bramka worker` serves. Only the limits that the workloads would pass are not the defaults."""
+
+import os
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from benchmarks.speed import script
+from bramka import Agent, Approval, Limits, Risk, tool
+from bramka.thinking import Compaction, Thinking
+
+FOLDER = Path(os.environ["TEST_FOLDER"])
+MOST_STEPS = 100_000
+
+
+@tool(Risk.READ, per_turn=MOST_STEPS)
+async def read(number: int, pages: int, size: int, pay: bool) -> str:
+    """Read one page."""
+    return script.page(number, pages, size, pay)
+
+
+@tool(Risk.READ, name="read", per_turn=MOST_STEPS)
+async def read_and_note_cpu(number: int, pages: int, size: int, pay: bool) -> str:
+    """Read one page."""
+    with (FOLDER / "cpu").open("a") as notes:
+        print(time.process_time(), file=notes)
+    return script.page(number, pages, size, pay)
+
+
+@tool(Risk.CRITICAL)
+async def pay(cents: int) -> str:
+    """Pay the customer."""
+    started = time.time()
+    (FOLDER / "paid").write_text(str(started))
+    return f"paid at {started}"
+
+
+alike = {"model": script.MODEL, "instructions": script.INSTRUCTIONS, "limits": Limits(steps=MOST_STEPS)}
+reader = Agent("reader", tools=[read], **alike)
+payer = Agent("payer", tools=[read, pay], approval=Approval(timeout=timedelta(days=1)), **alike)
+compacting = Agent(
+    "compacting", tools=[read_and_note_cpu], thinking=Thinking(compaction=Compaction(tokens=50_000)), **alike
+)

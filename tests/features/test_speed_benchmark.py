@@ -1,0 +1,34 @@
+"""The benchmark checks each run's answer itself. No time is asserted here."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.speed import model, report, script
+from tests.processes import ROOT
+
+
+@pytest.mark.timeout(480)
+def test_every_measurement_runs_at_a_tiny_size():
+    command = [sys.executable, "-m", "benchmarks.speed", "--scale=0.001", "--repeats=1", "--no-pydantic-ai"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    sections = done.stdout.split("\n## ")[1:]
+    assert len(sections) == 7
+    assert all("| --- |" in section for section in sections)
+
+
+def test_the_stand_in_model_proposes_the_same_call_streamed_or_not():
+    request = {"tools": [{"input_schema": {}}], "messages": [script.task(3, 50), script.page(1, 3, 50, False)]}
+    whole = json.loads(model.respond(json.dumps(request).encode())[1])
+    lines = model.respond(json.dumps(request | {"stream": True}).encode())[1].splitlines()
+    (delta,) = [json.loads(line.removeprefix("data: "))["delta"] for line in lines if "partial_json" in line]
+    assert whole["content"][0]["input"] == json.loads(delta["partial_json"])
+    assert whole["content"][0]["input"] == {"number": 2, "pages": 3, "size": 50, "pay": False}
+
+
+def test_the_median_decides_whether_a_target_is_met():
+    assert report.target("x", [1, 1.9, 9], least=2) == ("x", "1.90 (1.00 to 9.0)", "at least 2", "**missed**")
+    assert report.target("x", [1, 1.9, 9], most=2)[-1] == "met"
