@@ -27,6 +27,7 @@ async def slide_window(step: Step) -> None:
     """Only as a turn starts: signed thinking may not be stripped in the middle of one."""
     turns = step.agent.thinking.window
     if turns and step.tally.turn > turns and (kept := context.last_turns(step.seen, turns)):
+        step.gist = step.gist.but(recent="")
         step.restart([await _note(step, MOST_RETOLD // 2, message=""), *kept])
 
 
@@ -59,12 +60,15 @@ async def compact(step: Step) -> None:
     unanswered = step.seen[-1:] if context.starts_turn(step.seen[-1]) else []
     dropped = step.seen[bool(step.tally.base) : len(step.seen) - len(unanswered)]
 
-    summary = await _summary(step, dropped, limit, min(room // 6, MOST_RETOLD)) if dropped else step.gist.summary
-    step.gist = step.gist.but(summary=context.shortened(summary or step.gist.summary, room // 6))
-    recent = context.retold(context.latest(dropped, share), room // 3)
-    step.restart(
-        [await _note(step, share, message="" if unanswered else step.gist.message, recent=recent), *unanswered]
-    )
+    # With nothing new to drop, the note itself was too long, and is only cut shorter.
+    summary, recent = step.gist.summary, step.gist.recent
+    if dropped:
+        summary = await _summary(step, dropped, limit, min(room // 6, MOST_RETOLD))
+        recent = context.retold(context.latest(dropped, share), room // 3)
+    kept = context.shortened(summary or step.gist.summary, room // 6)
+    step.gist = step.gist.but(summary=kept, recent=context.shortened(recent, room // 3))
+    note = await _note(step, share, message="" if unanswered else step.gist.message)
+    step.restart([note, *unanswered])
     about = {"cause": "overflow" if step.tally.cramped else "size", "summarised": bool(summary)}
     step.events.append((Event.CONTEXT_COMPACTED, about | {"tokens_before": size, "tokens_after": step.tally.size}))
     step.count(cramped=False)
@@ -108,7 +112,7 @@ async def _summary(step: Step, dropped: Sequence[Message], limit: int, length: i
     return ""
 
 
-async def _note(step: Step, share: int, *, message: str, recent: str = "") -> UserMessage:
+async def _note(step: Step, share: int, *, message: str) -> UserMessage:
     effects, denials = await step.store.read(deeds.of_run, step.scope.run.id, step.guarded)
     return context.note(
         task=step.gist.task,
@@ -116,7 +120,7 @@ async def _note(step: Step, share: int, *, message: str, recent: str = "") -> Us
         effects=await _told(step, effects, share),
         denials=await _told(step, denials, share),
         summary=step.gist.summary,
-        recent=recent,
+        recent=step.gist.recent,
     )
 
 

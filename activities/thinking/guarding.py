@@ -60,7 +60,6 @@ async def guard(step: Step, text: str, source: Source, tool: str | None = None) 
 
 
 async def _ruling(step: Step, guardrail: Guardrail, content: Content) -> Ruling:
-    ruling: object
     match guardrail:
         case PrivacyRouter():
             if not step.tally.personal_data and await run_rule(guardrail.find, content.text, seconds=SCAN_SECONDS):
@@ -70,14 +69,15 @@ async def _ruling(step: Step, guardrail: Guardrail, content: Content) -> Ruling:
         case PersonalData():
             return await _without_personal_data(step, guardrail, content.text)
         case BlockedTopics():
-            ruling = await run_rule(guardrail.check, content, seconds=SCAN_SECONDS)
+            return _understood(await run_rule(guardrail.check, content, seconds=SCAN_SECONDS))
         case Classifier(judge=Model() as model):
             return await _classified(step, model, guardrail.policy, content)
-        case Classifier(judge=function):
-            ruling = await run_rule(function, content)  # type: ignore[arg-type]
-    if ruling is None:
-        return None
-    if isinstance(ruling, Block) or (isinstance(ruling, Mask) and isinstance(ruling.text, str)):
+        case _:
+            return _understood(await run_rule(guardrail.judge, content))  # type: ignore[arg-type]
+
+
+def _understood(ruling: object) -> Ruling:
+    if ruling is None or isinstance(ruling, Block) or (isinstance(ruling, Mask) and isinstance(ruling.text, str)):
         return ruling
     return Block("it must return Block(reason), Mask(text) or None")
 
@@ -93,10 +93,9 @@ async def _without_personal_data(step: Step, guardrail: PersonalData, text: str)
         )
         return Mask(masked), values
 
-    ruling: Ruling
     ruling, values = await run_rule(scan, seconds=SCAN_SECONDS)
     step.placeholders = values | step.placeholders
-    return ruling
+    return _understood(ruling)
 
 
 async def _classified(step: Step, model: Model, policy: str, content: Content) -> Ruling:

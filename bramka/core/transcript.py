@@ -73,6 +73,8 @@ class Gist(Frozen):
     message: str = ""
     """The one that started the current turn."""
     summary: str = ""
+    recent: str = ""
+    """The latest steps, as the last compaction retold them."""
 
     def after(self, message: Message) -> "Gist":
         if isinstance(message, UserMessage) and starts_turn(message):

@@ -130,6 +130,17 @@ async def test_a_context_that_cannot_be_made_to_fit_ends_the_run_with_its_effect
     assert (result.status, len(result.effects)) == ("context_full", 1)
 
 
+async def test_a_note_that_is_still_too_long_is_cut_and_keeps_the_latest_result(harness):
+    def picky(request):
+        return too_long(request) if len(str(request.messages)) > 5_000 else "Done."
+
+    model, writer = ScriptedModel(call("read", n=1, size=30_000), picky), ScriptedModel(lambda _: "Read it.")
+    test = await harness(Agent("a", model=model, tools=[read], thinking=Thinking(compaction=Compaction(model=writer))))
+    assert (await (await test.client.start("a", TASK)).result()).status == "completed"
+    assert (len(model.requests), len(writer.requests)) == (4, 1)
+    assert all(part in model.requests[-1].messages[0].text for part in (TASK, "Read it.", "shelf 1 xxx"))
+
+
 async def test_a_run_goes_on_from_its_record_when_no_summary_can_be_had(harness):
     model = ScriptedModel(call("tag", n=7), call("read", n=1, size=9_000), call("tag", n=7), "Done.")
     thinking = Thinking(compaction=Compaction(tokens=2_000, model=ScriptedModel(broken)))
