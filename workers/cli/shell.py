@@ -161,8 +161,8 @@ def print_rows(
         # An id is copied, so it is broken only if it would crowd out the rest.
         is_id = title.lower().split()[-1] == "id" and widths[n] <= console().width // 3
         table.add_column(title, overflow="fold", no_wrap=is_id or is_time)
-        for row in cells if is_time and tight else ():
-            row[n].plain = row[n].plain.replace(" ", "\n")
-    for row in cells:
-        table.add_row(*row)
+        for texts in cells if is_time and tight else ():
+            texts[n].plain = texts[n].plain.replace(" ", "\n")
+    for texts in cells:
+        table.add_row(*texts)
     console().print(table)
