@@ -142,7 +142,7 @@ def _blank(tx: Tx, run: Run) -> None:
     """A call keeps its state and its keyed hashes, which are all that the ledger needs to refuse a repeat."""
     tx.execute("UPDATE runs SET body = ? WHERE id = ?", run.but(context={}), run.id)
     for (call_id,) in tx.rows("SELECT id FROM calls WHERE run = ?", run.id):
-        call = calls.get(tx, call_id).but(arguments={}, proposed=None, rationale="", preview="")
+        call = calls.get(tx, call_id).but(arguments={}, rationale="", preview="")
         if gate := approvals.get(tx, call.approval_id):
             blank = gate.but(shown=gate.shown.but(rationale=""))
             tx.execute("UPDATE approvals SET body = ? WHERE id = ?", blank, call.approval_id)

@@ -52,8 +52,6 @@ class CallRecord(Frozen):
     """`None` for a call that was refused before it had a class."""
     arguments: JsonObject = Field(default_factory=dict)
     """Validated and not masked."""
-    proposed: JsonObject | None = None
-    """The arguments before validation, where they differ."""
     shown: JsonObject = Field(default_factory=dict)
     """The masked arguments."""
     obscured: tuple[str, ...] = ()
