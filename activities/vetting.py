@@ -203,7 +203,7 @@ class Vetting:
 
 
 def preview(scope: Scope, masked: str) -> str:
-    return clip_bytes(masked, PREVIEW_BYTES) if scope.run.previews else ""
+    return clip_bytes(masked, PREVIEW_BYTES) if scope.run.previews and scope.live.agent.previews else ""
 
 
 def _is_key(key: object) -> bool:

@@ -1,6 +1,6 @@
 """What a reply leads to: its calls, another try, or the end of the turn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bramka.activities.logs import log_error
@@ -8,15 +8,17 @@ from bramka.activities.thinking.compacting import overflowed
 from bramka.activities.thinking.guarding import WITHHELD, guard
 from bramka.activities.thinking.reflecting import critique
 from bramka.activities.thinking.step import Step, run_rule
-from bramka.core import answers
+from bramka.core import answers, react
+from bramka.core.data import JsonObject, canonical
 from bramka.core.errors import InvalidInput
 from bramka.core.guardrails import Block
 from bramka.core.masking import sensitive_values
 from bramka.core.messages import ProposedCall, Reply, Stop, UserMessage
 from bramka.core.runs import Status
-from bramka.core.schemas import shape
+from bramka.core.schemas import Sensitive, shape
 
 MAX_UNREADABLE = 3
+_MERE_PUNCTUATION = 4  # Characters. Masking a lone brace would hide every other one.
 
 _ENDINGS = {Stop.TRUNCATED: Status.TRUNCATED, Stop.REFUSAL: Status.REFUSAL, Stop.OTHER: Status.MODEL_STOPPED}
 
@@ -25,11 +27,18 @@ async def take(step: Step, reply: Reply) -> Sequence[ProposedCall]:
     """Gives the calls to vet."""
     # A call that will never run must not stay in the transcript without a result.
     if reply.stop is not Stop.CALLS and reply.calls:
+        for call in reply.calls:
+            if spec := step.scope.manifest.tools.get(call.name):
+                step.masker = step.masker.knowing(
+                    sensitive_values(spec.arguments, answers.loosely_read(call.arguments))
+                )
         reply = reply.but(calls=(), native=None)
     stop = Stop.ANSWER if reply.stop is Stop.CALLS and not reply.calls else reply.stop
     step.tally = step.tally.replied(reply)
     reply, block = await _guarded(step, reply)
     step.add(reply)
+    if stop not in (Stop.CALLS, Stop.PAUSE, Stop.ANSWER):
+        _hide_unfinished(step, reply)
     if counted := reply.usage.input_tokens:
         step.count(size=counted + reply.usage.output_tokens)
 
@@ -63,14 +72,28 @@ async def _guarded(step: Step, reply: Reply) -> tuple[Reply, Block | None]:
     return reply.but(text=checked, native=native), None
 
 
+def _hide_unfinished(step: Step, reply: Reply) -> None:
+    tools, json = [spec.arguments for spec in step.scope.manifest.tools.values()], answers.attempted_json(reply.text)
+    _hide(step, json, [step.scope.manifest.output, *(tools if reply.stop is Stop.UNREADABLE else ())])
+    _hide(step, react.attempted_call(reply.text), tools)
+
+
+def _hide(step: Step, attempt: str, schemas: Iterable[JsonObject | None]) -> None:
+    """In text that does not fit its schema the marked values cannot be told from the rest, so all of it is masked."""
+    if len(attempt) > _MERE_PUNCTUATION and any(Sensitive.keyword in canonical(schema) for schema in schemas):
+        step.masker = step.masker.knowing([attempt])
+
+
 async def _conclude(step: Step, text: str) -> None:
     threshold = max(step.scope.manifest.confidence or 0, step.agent.thinking.confidence or 0)
     text, confidence = answers.without_confidence(text) if threshold else (text, 1)
     if _output_changed(step):
+        _hide(step, answers.attempted_json(text), [step.scope.manifest.output])
         return step.end(Status.AGENT_CHANGED, "The deployed agent's output has another schema, or none.", text)
     try:
         output = await _output(step, text)
     except InvalidInput as error:
+        _hide(step, answers.attempted_json(text), [step.scope.manifest.output])
         return _correct(step, f"That answer does not match the schema: {error}.", Status.INVALID_OUTPUT, text)
     if confidence is None:
         return _correct(
@@ -102,7 +125,7 @@ async def _output(step: Step, text: str) -> Any:
         log_error(step.masker, "Validating the output raised", error)
         raise InvalidInput(f"validating it raised {type(error).__name__}") from None
     step.masker = step.masker.knowing(sensitive_values(schema, value))
-    return step.masker.arguments(schema, value) if isinstance(value, dict) else step.masker.json(value)
+    return answers.for_caller(schema, value, step.masker)
 
 
 def _correct(step: Step, flaw: str, status: Status, output: Any) -> None:

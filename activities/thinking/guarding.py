@@ -1,6 +1,8 @@
 """Passing content through an agent's guardrails."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from bramka.activities.logs import log_error
@@ -22,6 +24,7 @@ from bramka.core.guardrails import (
     Source,
     in_order,
 )
+from bramka.core.masking import MASK, Masker
 from bramka.core.messages import Stop
 from bramka.core.models import Model
 
@@ -69,7 +72,7 @@ async def _ruling(step: Step, guardrail: Guardrail, content: Content) -> Ruling:
         case PersonalData():
             return await _without_personal_data(step, guardrail, content.text)
         case BlockedTopics():
-            return _understood(await run_rule(guardrail.check, content, seconds=SCAN_SECONDS))
+            return await _without_topics(step, guardrail, content)
         case Classifier(judge=Model() as model):
             return await _classified(step, model, guardrail.policy, content)
         case _:
@@ -88,14 +91,38 @@ async def _without_personal_data(step: Step, guardrail: PersonalData, text: str)
             return None, {}
         if guardrail.action == "block":
             return Block(f"it holds personal data ({', '.join(sorted({one.kind for one in found}))})"), {}
-        masked, values = personal.replaced(
-            text, found, cache(lambda v: ids.keyed(step.store.key, step.scope.run.id, v))
-        )
+        masked, values = personal.replaced(text, found, digest)
         return Mask(masked), values
 
+    digest = cache(lambda value: ids.keyed(step.store.key, step.scope.run.id, value))
     ruling, values = await run_rule(scan, seconds=SCAN_SECONDS)
     step.placeholders = values | step.placeholders
+    if values and step.masker.secrets:
+        taken = Masker(frozenset(values.values()))
+
+        def rewritten(secret: str) -> str:
+            in_part = taken.text(secret) not in (secret, MASK)  # Far quicker than finding personal data in each.
+            return personal.replaced(secret, guardrail.find(secret), digest)[0] if in_part else secret
+
+        await _keep_masking(step, rewritten)
     return _understood(ruling)
+
+
+async def _without_topics(step: Step, guardrail: BlockedTopics, content: Content) -> Ruling:
+    def rewritten(secret: str) -> str:
+        ruling = guardrail.check(replace(content, text=secret))
+        return ruling.text if isinstance(ruling, Mask) else secret
+
+    ruling = _understood(await run_rule(guardrail.check, content, seconds=SCAN_SECONDS))
+    if isinstance(ruling, Mask):
+        await _keep_masking(step, rewritten)
+    return ruling
+
+
+async def _keep_masking(step: Step, rewritten: Callable[[str], str]) -> None:
+    """A model repeats a sensitive value as it got it. With a part of it replaced, the rest is still sensitive."""
+    forms = await run_rule(lambda: set(map(rewritten, step.masker.secrets)), seconds=SCAN_SECONDS)
+    step.masker = step.masker.knowing(forms - {MASK})
 
 
 async def _classified(step: Step, model: Model, policy: str, content: Content) -> Ruling:

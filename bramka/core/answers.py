@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from bramka.core.data import JsonObject, canonical, clip, readable, repair
 from bramka.core.errors import InvalidInput, explain
+from bramka.core.masking import Masker
 from bramka.core.schemas import without_marks
 from bramka.core.wire import MAX_OUTPUT_BYTES
 
@@ -64,9 +65,28 @@ def validated(output: type[BaseModel], text: str) -> Any:
         value = output.model_validate_json(_json_in(text)).model_dump(mode="json", by_alias=True)
     except ValidationError as error:
         raise InvalidInput(explain(error)) from None
-    if len(canonical(value := repair(value))) > MAX_OUTPUT_BYTES:
+    return repair(value)
+
+
+def for_caller(schema: JsonObject, value: Any, masker: Masker) -> Any:
+    """A validated output, masked. A short number stays a number, or a coincidence would break the caller's type."""
+
+    def texts_masked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: texts_masked(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return list(map(texts_masked, part))
+        return masker.json(part) if isinstance(part, str) else part
+
+    shown = texts_masked(masker.arguments(schema, value)) if isinstance(value, dict) else masker.json(value)
+    if len(canonical(shown)) > MAX_OUTPUT_BYTES:
         raise InvalidInput(f"it is over {MAX_OUTPUT_BYTES} bytes")
-    return value
+    return shown
+
+
+def attempted_json(text: str) -> str:
+    """The end of a reply, from where it starts to write a JSON object."""
+    return text[text.index("{") :].strip() if "{" in text else ""
 
 
 class Review(NamedTuple):

@@ -94,6 +94,12 @@ def read(written: str) -> Reading:
     return _unreadable(text, "It has no Action and no Final Answer.")
 
 
+def attempted_call(written: str) -> str:
+    """The end of a reply, from where it starts to write a call."""
+    actions = (section for section in _sections(written) if section.label in ("action", *_INPUTS))
+    return written[action.start :].strip() if (action := next(actions, None)) else ""
+
+
 def _unwrapped(written: str) -> str:
     text = written.replace("\r\n", "\n").lstrip("\ufeff")
     inner = _INNER_THOUGHT.match(text)
