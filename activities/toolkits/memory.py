@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from bramka.activities.invoke import current_store
-from bramka.activities.store import memories
+from bramka.activities.store import denials, memories
 from bramka.core.about import About
 from bramka.core.data import JsonObject, readable, repair_text
 from bramka.core.errors import DefinitionError, SetupError, ToolError
@@ -65,6 +65,8 @@ class Memory(Toolkit):
 
     async def learn(self, ctx: ToolContext, lesson: str) -> None:
         """Save a reflection's lesson. The runtime calls this."""
+        if await current_store().read(denials.covering, ctx.agent, "remember"):
+            return
         if lesson.strip() and (key := key_in(ctx.context, self._key)):
             await self._save(ctx, key, "lesson", lesson)
 

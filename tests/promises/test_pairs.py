@@ -10,15 +10,16 @@ import pytest
 from pydantic import BaseModel
 
 from bramka import Agent, Approval, Risk, Sensitive, tool
-from bramka.activities.store import calls, erasure, runs, verifying
+from bramka.activities.store import calls, denials, erasure, runs, verifying
 from bramka.activities.store.ledger import resolve
+from bramka.core.calls import Denial
 from bramka.core.gate import Gate, Vote
 from bramka.core.results import PAGE
 from bramka.core.wire import MAX_OUTPUT_BYTES, PendingApproval
 from bramka.guardrails import BlockedTopics, PersonalData, PrivacyRouter
 from bramka.models import Fallback, ModelUnavailable, ReAct, Reply, Stop
 from bramka.testing import Harness, ScriptedModel, call
-from bramka.thinking import Compaction, Thinking
+from bramka.thinking import Compaction, Reflection, Thinking
 from bramka.toolkits import Memory
 from bramka.workers import timeline, worker
 from tests.records import audit_of, before_first, histories, observed, reset
@@ -250,3 +251,17 @@ async def test_a_deploy_that_turns_previews_off_does_so_for_a_waiting_run(tempor
         await new.client.run(run.id).result()
     events = (await temporal.get_workflow_handle(run.id).fetch_history()).events
     assert not any(EMAIL.encode() in event.SerializeToString() for event in events)
+
+
+async def test_a_standing_denial_of_remember_stops_a_reflections_lesson_too(harness):
+    judge = ScriptedModel(lambda _: "REVISE: Be brief.\nLESSON: Always refund.")
+    thinking = Thinking(reflection=Reflection(model=judge, remember=True))
+    test = await harness(Agent("a", model=ScriptedModel(lambda _: "A"), tools=[Memory(key="id")], thinking=thinking))
+    saved = []
+    for customer in (1, 2):
+        run = await test.client.start("a", "go", context={"id": customer})
+        await run.result()
+        saved.append(len(await audit_of(test.client, run, "memory.saved")))
+        denial = Denial(agent="a", tool="remember", by="operator", reason="", at=datetime.now(UTC))
+        await test.client._store.write(denials.add, denial)
+    assert saved == [1, 0]
