@@ -1,6 +1,6 @@
 """Between turns: waiting for the next message."""
 
-from contextlib import suppress
+import asyncio
 
 from temporalio import workflow
 
@@ -16,8 +16,10 @@ async def next_message(run: DurableRun) -> Status | None:
     progress.idle_until = progress.idle_until or workflow.now() + progress.idle
     if not (progress.messages or progress.closing) and progress.idle_until > workflow.now():
         run.show()
-        with suppress(TimeoutError):
-            await run.wait(lambda: bool(progress.messages or progress.closing), until=progress.idle_until)
+        # Not `wait_condition(timeout=)`: it orders its commands differently from Python 3.12 on, which breaks replay.
+        timer = asyncio.create_task(workflow.sleep(progress.idle_until - workflow.now(), summary="End the idle chat"))
+        await run.wait(lambda: bool(progress.messages or progress.closing) or timer.done())
+        timer.cancel()
     await run.wait(lambda: bool(progress.messages) or not gate.hearing)
     if not progress.messages:
         return Status.COMPLETED if progress.closing else Status.IDLE

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -76,13 +75,9 @@ class DurableRun:
             raise await self._break_off(error, begun=keeper is not None) from None
         return await self._finish(status)
 
-    async def wait(self, condition: Callable[[], bool], until: datetime | None = None) -> None:
+    async def wait(self, condition: Callable[[], bool]) -> None:
         """A wait that may be long. Only call it with no activity under way, because it may continue as new."""
-        await workflow.wait_condition(
-            lambda: condition() or _history_is_long(),
-            timeout=until - workflow.now() if until else None,
-            timeout_summary="The chat ends if no message comes",
-        )
+        await workflow.wait_condition(lambda: condition() or _history_is_long())
         if not condition():
             await self.renew_if_long()
 

@@ -24,7 +24,7 @@ PATHS = []
 in_effect, released = asyncio.Event(), asyncio.Event()
 
 
-@tool(Risk.READ)
+@tool(Risk.READ, polls=True)
 async def read() -> str:
     return "found"
 
