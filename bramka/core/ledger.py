@@ -53,7 +53,8 @@ def screen(call: CallRecord, facts: Facts) -> CallRecord:
                 return call.but(state=CallState.DONE, result=other.result, repeats=other.id)
             return call.refused("an identical call has started already, and its outcome is unknown. Do not repeat it.")
     if facts.denial:
-        return call.refused(f"a standing denial covers this tool. {facts.denial.reason}".strip())
+        # Without its reason, which may speak of another run's customer.
+        return call.refused("a standing denial covers this tool.")
     if facts.unsettled:
         return call.refused(f"the outcome of an identical call, {facts.unsettled.id}, is unknown. Do not repeat it.")
     if facts.key_holder:

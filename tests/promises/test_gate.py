@@ -129,7 +129,7 @@ async def test_deny_always_stands_in_all_runs_until_lifted_and_is_checked_at_exe
     await test.approve(early)
     await waiting.result(), await run.result()
     await (await test.client.start("shop", "later")).result()
-    assert paid == [] and observed(model)[0].text.endswith("a standing denial covers this tool. fraud")
+    assert paid == [] and observed(model)[0].text.endswith("a standing denial covers this tool.")
 
     await test.client._store.write(denials.lift, "shop", "refund", "lead", "")
     lifted = await test.client.start("shop", "after the lift")
