@@ -2,6 +2,8 @@
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
+# The tests start hundreds of processes, which must not each compile every import again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install test lint demo bench chaos
 
@@ -13,7 +15,7 @@ install: $(UV)
 	@$(UV) sync --quiet --locked --inexact --all-extras --python $(PYTHON)
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

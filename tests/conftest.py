@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -6,6 +7,9 @@ import pytest
 from bramka.testing import Harness
 from bramka.workers.devserver import dev_server
 from tests.processes import Deployment
+
+# A shell ignores SIGINT in a background job, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
