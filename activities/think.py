@@ -48,12 +48,12 @@ async def _take_step(step: Step, message: str | None) -> Sequence[ProposedCall]:
         await hearing.hear_results(step)
         if message is not None:
             await hearing.hear_message(step, message)
+    if not step.status and message is not None:
+        await compacting.slide_window(step)
     if not step.status:
         await stopping.check_progress(step)
     if step.status:
         return ()
-    if message is not None:
-        await compacting.slide_window(step)
     try:
         if not compacting.is_due(step):
             return await _ask_model(step)
