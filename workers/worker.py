@@ -21,6 +21,10 @@ from bramka.workers.plugin import BramkaPlugin
 
 GRACE = timedelta(seconds=60)
 """How long a stopping worker waits for the activities that it has started."""
+WORKFLOW_POLLS = 20
+"""A task that finds no poll waiting goes through Temporal's database. With the SDK's 5, a busy worker's often do."""
+_CACHED_RUNS = 500
+"""Half the SDK's default, to bound the memory that waiting runs take. Only 100 activities run at once in any case."""
 _PROBE_TIMEOUT = timedelta(seconds=2)
 
 
@@ -55,6 +59,8 @@ async def running(
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         max_heartbeat_throttle_interval=timedelta(seconds=2),
         graceful_shutdown_timeout=grace,
+        max_cached_workflows=_CACHED_RUNS,
+        max_concurrent_workflow_task_polls=WORKFLOW_POLLS,
     )
     async with answering(health, trouble) if health else nullcontext():
         task = asyncio.create_task(worker.run())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -127,6 +128,7 @@ async def _serve(temporal: Client, app: App, task_queue: str, health: str | None
     with connection.explained():
         await connection.check_namespace(temporal)
         async with running(temporal, app.agents, task_queue=task_queue, lock=lock, health=health) as task:
+            gc.freeze()  # Or each full collection would stop every run while it walks the imported modules again.
             stopped = asyncio.create_task(until_stopped(task))
             await asyncio.sleep(0)  # Whoever reads the next line may send SIGTERM at once.
             shell.say(f"Serving {', '.join(agent.name for agent in app.agents)} on task queue {task_queue}.")
