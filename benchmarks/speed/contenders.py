@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.cluster import TemporalServer
 from benchmarks.speed import script
+from bramka.workers.worker import WORKFLOW_POLLS
 from tests.processes import ROOT, Deployment, eventually, free_port
 
 PATIENCE_SECONDS = 300
@@ -32,6 +33,7 @@ class Contender:
                 "TEMPORAL_ADDRESS": self.temporal.service_client.config.target_host,
                 "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}",
                 "ANTHROPIC_API_KEY": "loopback",
+                "BENCH_POLLS": str(WORKFLOW_POLLS),  # They would speed up any worker, so all get as many as ours.
             }
             self.model = await self._serve("model", port)
             self.workers = await self._start_workers()

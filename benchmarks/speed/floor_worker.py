@@ -25,7 +25,8 @@ class Floor:
 
 async def serve():
     client = await Client.connect(os.environ["TEMPORAL_ADDRESS"])
-    async with Worker(client, task_queue="floor", workflows=[Floor], activities=[nothing]):
+    polls = {"max_concurrent_workflow_task_polls": int(os.environ["BENCH_POLLS"])}
+    async with Worker(client, task_queue="floor", workflows=[Floor], activities=[nothing], **polls):
         print("Serving", flush=True)
         await asyncio.Future()
 

@@ -1,7 +1,5 @@
 """The worker's CPU for a late step against an early one, with compaction on."""
 
-from statistics import median
-
 from benchmarks.speed import report
 from benchmarks.speed.contenders import Bramka
 from benchmarks.speed.throughput import warm_up
@@ -23,18 +21,15 @@ def mean_between(cpu, first, last):
 
 
 async def measure(options):
-    steps, samples = max(10, options.scaled(1_000)), report.Samples()
-    # A fifth of the run holds whole cycles of compaction, and a continue-as-new.
-    late = (steps - steps // 5, steps)
-    for repeat in range(options.repeats):
-        report.progress(f"a run of {steps:,} steps, repeat {repeat + 1}")
-        async with Bramka("compacting") as bramka:
-            await warm_up(bramka, options)
-            cpu = await cpu_at_each_read(bramka, steps)
-            # Ten steps are too few to time once, so short runs follow on the same worker.
-            short = [await cpu_at_each_read(bramka, EARLY[1]) for _ in range(options.scaled(5))]
-        samples.add(early=median(mean_between(one, *EARLY) for one in short), late=mean_between(cpu, *late))
-    spans = {"early": EARLY, "late": late}
-    rows = [[f"{first + 1:,} to {last:,}", report.spread(samples[key,])] for key, (first, last) in spans.items()]
+    steps = max(10, options.scaled(1_000))
+    span = (steps - steps // 5, steps)  # Whole cycles of compaction, and a continue-as-new.
+    report.progress(f"a run of {steps:,} steps")
+    async with Bramka("compacting") as bramka:
+        await warm_up(bramka, options)
+        late = mean_between(await cpu_at_each_read(bramka, steps), *span)
+        # Ten steps are too few to time once, so short runs follow on the same worker.
+        short = [await cpu_at_each_read(bramka, EARLY[1]) for _ in range(3 * options.repeats)]
+    early = [mean_between(cpu, *EARLY) for cpu in short]
+    rows = [[f"{first + 1:,} to {last:,}", report.spread(ms)] for (first, last), ms in [(EARLY, early), (span, [late])]]
     report.table(["Steps", "The worker's CPU, ms a step"], rows)
-    report.targets(report.target("Late / early", report.ratios(samples["late",], samples["early",]), most=1.5))
+    report.targets(report.target("Late / early", [late / one for one in early], most=1.5))

@@ -26,7 +26,8 @@ class Reader(PydanticAIWorkflow):
 
 async def serve():
     client = await Client.connect(os.environ["TEMPORAL_ADDRESS"], plugins=[PydanticAIPlugin()])
-    async with Worker(client, task_queue="pydantic-ai", workflows=[Reader]):
+    polls = {"max_concurrent_workflow_task_polls": int(os.environ["BENCH_POLLS"])}
+    async with Worker(client, task_queue="pydantic-ai", workflows=[Reader], **polls):
         print("Serving", flush=True)
         await asyncio.Future()
 

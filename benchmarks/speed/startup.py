@@ -12,6 +12,7 @@ COMMANDS = {"`bramka --help`": [*BRAMKA, "--help"], "Python, doing nothing": [sy
 
 async def measure(options):
     samples = report.Samples()
+    subprocess.run([*BRAMKA, "--help"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)  # Compiles the bytecode.
     for _ in range(3 * options.repeats):
         for title, command in COMMANDS.items():
             started = time.perf_counter()

@@ -5,19 +5,19 @@ from itertools import product
 
 from benchmarks.speed import report
 from benchmarks.speed.contenders import Bramka
-from benchmarks.speed.throughput import many_runs, timed, warm_up
+from benchmarks.speed.throughput import Workload, open_connections, timed
 from tests.servers.postgres import HOW_TO_GET_IT, PostgresServer, find_postgres
 
 
 async def measure(options):
-    workload, samples = many_runs(options), report.Samples()
+    workload, samples = Workload(options.scaled(25), 10, 2_000, options.scaled(25)), report.Samples()
     with PostgresServer() if find_postgres() else nullcontext() as postgres:
         setups = list(product(["SQLite", "PostgreSQL"] if postgres else ["SQLite"], [1, 2]))
         for repeat, (store, workers) in product(range(options.repeats), setups):
             report.progress(f"{store} with {workers} worker{'s' * (workers > 1)}, repeat {repeat + 1}")
             url = postgres.new_database() if store == "PostgreSQL" else None
             async with Bramka(store=url, workers=workers) as bramka:
-                await warm_up(bramka, options)
+                await open_connections(bramka, options)
                 samples.add(store, workers, **await timed(bramka, workload))
     print(f"{workload}.{'' if postgres else f' {HOW_TO_GET_IT}'}\n")
     rows = [[*setup, *(report.spread(samples[*setup, key]) for key in ("speed", "worker"))] for setup in setups]

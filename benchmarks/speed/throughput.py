@@ -28,8 +28,12 @@ def one_run(options):
 
 
 async def warm_up(contender, options):
-    """Opens connections, and gets past lazy imports, such as the model catalogue that a long transcript needs."""
+    """Gets past lazy imports, such as the model catalogue that a long transcript needs."""
     await contender.run(options.scaled(30), 4_000)
+    await open_connections(contender, options)
+
+
+async def open_connections(contender, options):
     await at_once(options.scaled(10), options.scaled(10), lambda: contender.run(2, 2_000))
 
 

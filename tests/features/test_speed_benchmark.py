@@ -10,13 +10,20 @@ from benchmarks.speed import model, report, script
 from tests.processes import ROOT
 
 
-@pytest.mark.timeout(480)
-def test_every_measurement_runs_at_a_tiny_size():
-    command = [sys.executable, "-m", "benchmarks.speed", "--scale=0.001", "--repeats=1", "--no-pydantic-ai"]
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["throughput", "parked"],
+        pytest.param(["decisions", "long-run", "stores", "costs", "startup"], marks=pytest.mark.opt_in),
+    ],
+    ids=" ".join,
+)
+def test_the_benchmark_runs_at_a_tiny_size(names):
+    command = [sys.executable, "-m", "benchmarks.speed", *names, "--scale=0.001", "--repeats=1", "--no-pydantic-ai"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     sections = done.stdout.split("\n## ")[1:]
-    assert len(sections) == 7
+    assert len(sections) == len(names)
     assert all("| --- |" in section for section in sections)
 
 
@@ -32,3 +39,11 @@ def test_the_stand_in_model_proposes_the_same_call_streamed_or_not():
 def test_the_median_decides_whether_a_target_is_met():
     assert report.target("x", [1, 1.9, 9], least=2) == ("x", "1.90 (1.00 to 9.0)", "at least 2", "**missed**")
     assert report.target("x", [1, 1.9, 9], most=2)[-1] == "met"
+
+
+def test_help_imports_none_of_the_heavy_libraries():
+    command = [sys.executable, "-X", "importtime", "-m", "bramka.workers.cli", "--help"]
+    log = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"temporalio", "anthropic", "genai_prices", "httpx", "mcp", "fastapi", "psycopg", "jwt"}
