@@ -11,6 +11,8 @@ from typing import Any
 
 from bramka.activities.store import Store
 
+RULE_SECONDS = 20
+
 _store: contextvars.ContextVar[Store] = contextvars.ContextVar("bramka.store")
 
 
@@ -39,6 +41,12 @@ async def invoke(function: Callable[..., Any], *arguments: object) -> Any:
         if task and task.cancelling():
             raise
         raise RuntimeError(f"the function raised {type(error).__name__}") from error
+
+
+async def run_rule(function: Callable[..., Any], *arguments: object, seconds: float = RULE_SECONDS) -> Any:
+    """Call a user's function, or slow work of ours, off the event loop and with a timeout."""
+    async with asyncio.timeout(seconds):
+        return await invoke(function, *arguments)
 
 
 def _in_thread(function: Callable[..., Any], arguments: tuple[object, ...]) -> asyncio.Future[Any]:

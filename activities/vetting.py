@@ -1,6 +1,5 @@
 """From what a model or caller proposed to a call that may be shown, gated and run. Any doubt refuses it."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from bramka.activities.invoke import invoke
+from bramka.activities.invoke import run_rule
 from bramka.activities.logs import log_error
 from bramka.activities.runtime import Scope
 from bramka.core import ids, personal
@@ -28,7 +27,6 @@ MAX_ARGUMENTS = 1_000_000
 MAX_SHOWN_BYTES = 48_000
 """A gated call's arguments. They are never cut short for the approver, so more than this is refused."""
 MAX_RATIONALE_BYTES = 8_000
-RULE_SECONDS = 20
 
 Behind = Callable[[Sequence[str]], Awaitable[Mapping[str, str]]]
 """Gives the values behind those placeholders that the run knows."""
@@ -187,8 +185,7 @@ class Vetting:
             return None
         call = Call(tool=tool.name, arguments=arguments, context=self._scope.tool_context("").context)
         try:
-            async with asyncio.timeout(RULE_SECONDS):
-                return await invoke(rule, call)
+            return await run_rule(rule, call)
         except ToolError as error:
             raise InvalidInput(str(error)) from None
         except Exception as error:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from bramka.activities.invoke import run_rule
 from bramka.activities.logs import log_error
 from bramka.activities.thinking.compacting import overflowed
 from bramka.activities.thinking.guarding import WITHHELD, guard
 from bramka.activities.thinking.reflecting import critique
-from bramka.activities.thinking.step import Step, run_rule
+from bramka.activities.thinking.step import Step
 from bramka.core import answers, react
 from bramka.core.data import JsonObject, canonical
 from bramka.core.errors import InvalidInput

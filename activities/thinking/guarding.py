@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
+from bramka.activities.invoke import run_rule
 from bramka.activities.logs import log_error
 from bramka.activities.thinking.asking import aside, may_ask, room_in
-from bramka.activities.thinking.step import Step, run_rule
+from bramka.activities.thinking.step import Step
 from bramka.core import context, ids, personal
 from bramka.core.audit import Event
 from bramka.core.data import readable, repair_text

@@ -1,7 +1,8 @@
 """What reaches the model: the results of its calls, the user's message and briefings, each through the guardrails."""
 
+from bramka.activities.invoke import run_rule
 from bramka.activities.thinking.guarding import WITHHELD, guard
-from bramka.activities.thinking.step import Step, run_rule
+from bramka.activities.thinking.step import Step
 from bramka.core.budgets import working_seconds
 from bramka.core.calls import CallRecord
 from bramka.core.data import clip, readable, repair_text

@@ -1,8 +1,9 @@
 """A second look at a draft answer. It can only improve the answer: if the judge fails, the draft stands."""
 
+from bramka.activities.invoke import run_rule
 from bramka.activities.logs import log_error
 from bramka.activities.thinking.asking import aside, deputy, may_ask, room_in
-from bramka.activities.thinking.step import Step, run_rule
+from bramka.activities.thinking.step import Step
 from bramka.core import answers, budgets, context, ids
 from bramka.core.errors import ModelError
 from bramka.core.messages import UserMessage

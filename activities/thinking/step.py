@@ -1,13 +1,11 @@
 """One transcript entry in the making."""
 
-import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from bramka.activities.invoke import invoke
 from bramka.activities.runtime import Scope
 from bramka.activities.store import Store
 from bramka.core import context, ids
@@ -20,8 +18,6 @@ from bramka.core.masking import Masker
 from bramka.core.messages import Message
 from bramka.core.runs import Status
 from bramka.core.transcript import Entry, Gist, Restart, Tally, Transcript
-
-RULE_SECONDS = 20
 
 
 @dataclass(kw_only=True)
@@ -90,9 +86,3 @@ class Step:
             tally=self.clocked(),
             restart=restart,
         )
-
-
-async def run_rule(function: Callable[..., Any], *arguments: object, seconds: float = RULE_SECONDS) -> Any:
-    """Call a user's function, or slow work of ours, off the event loop and with a timeout."""
-    async with asyncio.timeout(seconds):
-        return await invoke(function, *arguments)

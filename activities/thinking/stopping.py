@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 from temporalio import activity
 
 from bramka.activities.boundary import ROLLING_DEPLOY
+from bramka.activities.invoke import run_rule
 from bramka.activities.logs import log_error
 from bramka.activities.thinking.asking import cost_of, may_ask
-from bramka.activities.thinking.step import Step, run_rule
+from bramka.activities.thinking.step import Step
 from bramka.core import budgets, circling
 from bramka.core.calls import CallState
 from bramka.core.errors import SetupError

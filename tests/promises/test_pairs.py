@@ -265,3 +265,16 @@ async def test_a_standing_denial_of_remember_stops_a_reflections_lesson_too(harn
         denial = Denial(agent="a", tool="remember", by="operator", reason="", at=datetime.now(UTC))
         await test.client._store.write(denials.add, denial)
     assert saved == [1, 0]
+
+
+async def test_personal_data_that_a_window_brings_up_ends_the_run_as_privacy(harness):
+    @tool(Risk.REVERSIBLE)
+    async def notify(to: str = EMAIL) -> str:
+        return "sent"
+
+    model = ScriptedModel(call("notify"), "A", "B")
+    agent = Agent("a", model=model, tools=[notify], thinking=Thinking(window=1), guardrails=[PrivacyRouter()])
+    run = await (await harness(agent)).client.start("a", "go", chat=True)
+    await run.send("more")
+    await run.close()
+    assert (await run.result()).status == "privacy" and len(model.requests) == 2
