@@ -66,8 +66,8 @@ async def main(version):
     target.mkdir()
     with tempfile.TemporaryDirectory() as temporary, PostgresServer() as postgres:
         folder, postgres_url = Path(temporary), postgres.new_database()
-        install(folder)
-        async with dev_server(database=folder / "temporal.db") as server:
+        os.chdir(install(folder).parent)  # The server writes its database's path into it.
+        async with dev_server(database=Path("temporal.db")) as server:
             temporal = await Client.connect(server.client.service_client.config.target_host, identity="worker")
             await fill(temporal, "sqlite", f"sqlite:///{folder}/store.db", folder)
             await fill(temporal, "postgres", postgres_url, folder)
