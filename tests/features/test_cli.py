@@ -284,7 +284,8 @@ async def test_a_standing_denial_holds_until_it_is_lifted(site, bramka, no_serve
     await run.result()
     [denial] = objects(await bramka("denials", "list", "--json", **no_server))
     assert (denial["agent"], denial["tool"], denial["by"]) == ("other", "pay", "operator")
-    assert "under review" in (await (await site.client.start("other", pay(2))).result()).output
+    told = (await (await site.client.start("other", pay(2))).result()).output
+    assert "standing denial" in told and "under review" not in told and denial["reason"] == "under review"
     await bramka("denials", "lift", "other", "pay", **no_server)
     await (await waiting(site, pay(2), "other"))[0].cancel()
 

@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 from bramka import Agent, Risk, ToolError, tool
-from bramka.activities.thinking.step import run_rule
+from bramka.activities.invoke import run_rule
 from bramka.core.messages import Image
 from bramka.core.personal import PLACEHOLDER
 from bramka.core.results import PAGE, WithImages
