@@ -45,10 +45,6 @@ def _load(tx: Tx, call_id: str) -> tuple[CallRecord, Masker, Facts]:
     return record, secrets.masker(tx, record.run), Facts(denial=denials.covering(tx, record.agent, record.tool))
 
 
-class _NoAnswer(Exception):
-    """An attempt neither returned nor raised `ToolError`. The message is safe for the model."""
-
-
 class _Runner:
     def __init__(self, runtime: Runtime, scope: Scope, masker: Masker) -> None:
         self._runtime, self._scope, self._masker = runtime, scope, masker
@@ -57,7 +53,7 @@ class _Runner:
 
     async def effect(self, record: CallRecord) -> CallRecord:
         record = await self._rejoin(record)
-        trouble: _NoAnswer | None = None
+        trouble: OutcomeUnknown | None = None
         while record.state.open:
             attempt, checked = await self._attempt(record)
             if trouble:
@@ -67,7 +63,7 @@ class _Runner:
                 break
             try:
                 return await self._perform(record, checked)
-            except _NoAnswer as error:
+            except OutcomeUnknown as error:
                 trouble = error
                 if attempt.idempotent and record.tries < MAX_TRIES:
                     await asyncio.sleep(_BACKOFF_SECONDS * 2**record.tries)
@@ -99,7 +95,7 @@ class _Runner:
                 async with asyncio.timeout(checked.policy.timeout.total_seconds()):
                     happened, result, found = await self._invoke(record, checked)
                 return record.but(state=CallState.DONE if happened else CallState.FAILED, result=result), found
-            except (TimeoutError, _NoAnswer) as error:
+            except (TimeoutError, OutcomeUnknown) as error:
                 trouble = str(error) or _timed_out(checked)
         return record.ended(CallState.FAILED, f"Failed {MAX_TRIES} times: {trouble}."), frozenset()
 
@@ -160,7 +156,7 @@ class _Runner:
         task.add_done_callback(forget)
         await asyncio.wait([task], timeout=checked.policy.timeout.total_seconds())
         if not task.done() and not answered.is_set():
-            raise _NoAnswer(_timed_out(checked))
+            raise OutcomeUnknown(_timed_out(checked))
         return await asyncio.shield(task)
 
     async def _invoke(self, record: CallRecord, checked: Checked) -> tuple[bool, Result, frozenset[str]]:
@@ -170,13 +166,13 @@ class _Runner:
         except ToolError as error:
             return False, Result(text=clip(repair_text(str(error)), PAGE) or "The tool failed."), frozenset()
         except OutcomeUnknown as error:
-            raise _NoAnswer(clip(repair_text(str(error)), 1_000).rstrip(".")) from None
+            raise OutcomeUnknown(clip(repair_text(str(error)), 1_000).rstrip(".")) from None
         except Exception as error:
             if isinstance(error, StoreError) and not record.changes_state:
                 raise
             log_error(self._masker, f"Tool {tool.name} raised in call {record.id}", error)
             # Only its type: an exception's text can hold credentials that the model must not see.
-            raise _NoAnswer(f"the tool raised {type(error).__name__}") from None
+            raise OutcomeUnknown(f"the tool raised {type(error).__name__}") from None
         return True, *result_of(value, tool.result_schema)
 
     async def _change(

@@ -1,9 +1,8 @@
 """Settling an unknown call by asking the tool's `reconcile` function."""
 
-import asyncio
 from datetime import UTC, datetime
 
-from bramka.activities.invoke import invoke
+from bramka.activities.invoke import run_rule
 from bramka.activities.logs import log_error
 from bramka.activities.runtime import Runtime, Scope
 from bramka.activities.store import erased, ledger, secrets
@@ -33,8 +32,8 @@ async def reconcile(runtime: Runtime, scope: Scope, call: CallRecord) -> CallRec
     quiet = call.quiet_at is not None and datetime.now(UTC) >= call.quiet_at and call.id not in runtime.effects.values()
     question = Call(tool=tool.name, arguments=checked.arguments.values, context=ctx.context)
     try:
-        async with asyncio.timeout(checked.policy.timeout.total_seconds()):
-            happened, value = True, tool.reconcile and await invoke(tool.reconcile, ctx, question)
+        seconds = checked.policy.timeout.total_seconds()
+        happened, value = True, tool.reconcile and await run_rule(tool.reconcile, ctx, question, seconds=seconds)
     except ToolError as error:
         happened, value = False, f"It did not happen. {error}" if quiet else None
     except Exception as error:

@@ -7,7 +7,7 @@ BramkaError
 ├── SetupError          a server, key, program or extra is missing
 ├── RunFailed           a run ended with no result
 ├── ToolError           raised by a tool: nothing happened
-├── OutcomeUnknown      raised by a tool of ours: it may have happened
+├── OutcomeUnknown      an attempt at a call neither returned nor raised ToolError
 ├── StoreError          the store cannot be used
 │   └── StoreUnavailable    ... for now
 └── ModelError          the model cannot answer this request
