@@ -1,15 +1,15 @@
 """Asking a tool's rules about one call. A rule that raises, hangs or returns nonsense never allows it."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from bramka.activities.live import Unanswered
 from bramka.activities.runtime import ActiveRun
 from bramka.core.base import ids
+from bramka.core.base.data import copied
 from bramka.core.base.errors import InvalidInput, ToolError
 from bramka.core.base.risk import Risk
 from bramka.core.definitions.allowance import Allowance, Quota, as_amount
@@ -25,8 +25,7 @@ from bramka.core.privacy.masking import Masker
 from bramka.toolkits.invoke import run_rule
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(NamedTuple):
     """A call that the live tool accepts, with what its rules said."""
 
     tool: Tool
@@ -38,7 +37,7 @@ class Checked:
     facts: Found | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Rules:
     """One tool's rules, for one call."""
 
@@ -51,14 +50,16 @@ class Rules:
 
     async def check(self) -> Checked:
         """Raises `InvalidInput` to refuse the call."""
-        tool, key = self.tool, self.active.store.key
-        if (objection := await self.ask("check", tool.check)) is not None:
+        tool, key, tenant = self.tool, self.active.store.key, self.call.tenant
+        if tool.check and (objection := await self.ask("check", tool.check)) is not None:
             if not isinstance(objection, str):
                 objection = "the tool's check rule must return a reason to refuse, or None."
             raise InvalidInput(objection)
-        risk = self.policy.risk(await self.ask("classify", tool.classify))
-        parts = await self._key("once", tool.once)
-        once, bare = (ids.keyed_in(t, key, tool.name, parts) if tool.once else None for t in (self.call.tenant, None))
+        risk = self.policy.risk(await self.ask("classify", tool.classify) if tool.classify else None)
+        once = bare = None
+        if tool.once:
+            parts = await self._key("once", tool.once)
+            once, bare = ids.keyed_in(tenant, key, tool.name, parts), ids.keyed(key, tool.name, parts)
         if risk is Risk.READ:
             return Checked(tool, self.policy, self.arguments, CallPolicy(risk=risk, limit=self.policy.limit), once)
         facts = Found.of(await self.ask("facts", tool.facts)) if tool.facts else None
@@ -78,7 +79,7 @@ class Rules:
         if rule is None:
             return None
         # Each rule gets its own copy, so none can change what runs.
-        call = self.active.call(self.call, deepcopy(self.arguments.values if arguments is None else arguments))
+        call = self.active.call(self.call, copied(self.arguments.values if arguments is None else arguments))
         try:
             return await run_rule(rule, call)
         except ToolError as error:
@@ -87,9 +88,9 @@ class Rules:
             log_error(self.masker, f"The {name} rule of {self.tool.name} raised", error)
             raise Unanswered(f"the tool's {name} rule raised {type(error).__name__}.") from None
 
-    async def _key(self, name: str, rule: Rule[object] | None) -> list[str]:
+    async def _key(self, name: str, rule: Rule[object]) -> list[str]:
         key = await self.ask(name, rule)
-        if rule and not _is_key(key):
+        if not _is_key(key):
             raise InvalidInput(f"the tool's {name} rule must return text or a whole number, or a tuple of them.")
         return list(map(str, key if isinstance(key, tuple) else [key]))
 
@@ -127,7 +128,7 @@ class Rules:
 
     def _is_sampled(self) -> bool:
         """The lot is a keyed hash of the call's id, so nobody can predict it, and a retry draws the same."""
-        if self.tool.allowance is None:
+        if self.tool.allowance is None or not self.tool.allowance.sample:
             return False
         return (
             int(ids.keyed(self.active.store.key, "sample", self.call.id)[:12], 16) < self.tool.allowance.sample * 16**12

@@ -10,6 +10,7 @@ from bramka.core.base import ids
 from bramka.core.base.data import JsonObject, canonical, clip, clip_bytes, json_object, readable, repair, utf8_size
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.messages import ProposedCall
+from bramka.core.base.risk import Risk
 from bramka.core.base.steps import PREVIEW_BYTES, CallKind, PlannedCall, Proposal
 from bramka.core.conversation import sources
 from bramka.core.definitions.tools import Arguments, Tool
@@ -62,11 +63,11 @@ class CallValidator:
         self, entry: str, turn: int, proposed: Sequence[ProposedCall], rationale: str, manifest: str = ""
     ) -> list[Candidate]:
         """`manifest` names the one that a chat has taken up, if any."""
-        run = self._active.run
+        run, tools = self._active.run, self._active.offered.tools
         validated = []
         for position, one in enumerate(proposed):
             call = CallRecord(
-                id=ids.call_id(self._key, run.id, entry, position, ""),
+                id="",  # It follows from the validated arguments.
                 run=run.id,
                 entry=entry,
                 turn=turn,
@@ -75,6 +76,7 @@ class CallValidator:
                 agent=run.agent,
                 tenant=run.tenant,
                 tool=one.name,
+                risk=tools[one.name].risk if one.name in tools else None,
                 manifest=manifest,
             )
             validated.append(await self._validate(call, one.arguments))
@@ -96,7 +98,8 @@ class CallValidator:
         except InvalidInput as refusal:
             return Candidate(call, CallPolicy(refusal=str(refusal)))
         traced = {path: source for path, source in original.sources.items() if path.partition(".")[0] not in changes}
-        call = call.but(sources=traced | dict.fromkeys(changes, sources.APPROVER))
+        offered = self._active.offered.tools.get(call.tool)
+        call = call.but(sources=traced | dict.fromkeys(changes, sources.APPROVER), risk=offered and offered.risk)
         candidate, checked = await self._validate(call, readable(original.arguments | changes))
         call, policy_now = candidate.call, replace(candidate.policy, approvals_limit=None)
         differing = [name for name in call.arguments if call.arguments[name] != original.arguments.get(name)]
@@ -160,7 +163,6 @@ class CallValidator:
         try:
             if call.tool not in tools:
                 raise InvalidInput(f"there is no such tool. The tools are: {', '.join(tools) or 'none'}.")
-            call = call.but(risk=tools[call.tool].risk)
             schema, written = tools[call.tool].arguments, _written(text)
             self._learn(schema, written)
             if call.position >= MAX_CALLS:
@@ -172,8 +174,13 @@ class CallValidator:
             if raw is not written:
                 self.masker = self.masker.knowing(personal.validated_forms(written, arguments.json))
             digest = self._digest(tool.name, arguments)
-            call = call.but(id=ids.call_id(self._key, run.id, call.entry, call.position, digest), digest=digest)
-            call = call.but(arguments=arguments.json, is_question=tool.asks, version=self._active.live.version)
+            call = call.but(
+                id=ids.call_id(self._key, run.id, call.entry, call.position, digest),
+                digest=digest,
+                arguments=arguments.json,
+                is_question=tool.asks,
+                version=self._active.live.version,
+            )
             if raw != arguments.json:
                 arguments = _as_shown(tool, arguments.json)
             if policy.lost_rules:
@@ -182,14 +189,16 @@ class CallValidator:
                 call = call.but(sources=sources.trace(written, await self._passages()))
             checked = await Rules(self._active, self.masker, tool, policy, call, arguments).check()
         except InvalidInput as refusal:
-            return Candidate(call.but(sources={}), CallPolicy(refusal=str(refusal))), None
-        call = call.but(risk=checked.call_policy.risk, once=checked.once, limit=policy.limit)
-        if not call.changes_state:
-            return Candidate(call, checked.call_policy), checked
-        call = call.but(context_digest=ids.keyed(self._key, run.context), editable=policy.editable)
-        self.masker = self.masker.knowing(checked.facts.sensitive if checked.facts else ())
-        limits = run.limits.tightened(self._active.live.agent.limits.stated())
-        call_policy = replace(checked.call_policy, approvals_limit=limits.approvals)
+            call_id = call.id or ids.call_id(self._key, run.id, call.entry, call.position, "")
+            return Candidate(call.but(id=call_id, sources={}), CallPolicy(refusal=str(refusal))), None
+        ruled = {"risk": checked.call_policy.risk, "once": checked.once, "limit": checked.call_policy.limit}
+        if checked.call_policy.risk is Risk.READ:
+            return Candidate(call.but(**ruled), checked.call_policy), checked
+        call = call.but(**ruled, context_digest=ids.keyed(self._key, run.context), editable=policy.editable)
+        if checked.facts:
+            self.masker = self.masker.knowing(checked.facts.sensitive)
+        most = min(run.limits.approvals, self._active.live.agent.limits.approvals)
+        call_policy = replace(checked.call_policy, approvals_limit=most)
         values = value_key(self._key, tool.name, arguments.json, run.tenant)
         return Candidate(call, call_policy, values, checked.once_without_tenant), checked
 
@@ -208,13 +217,15 @@ class CallValidator:
     async def _show(self, candidate: Candidate, checked: Checked | None, rationale: str) -> Candidate:
         """Add what a person would be shown. Any call that changes state may be put to one."""
         call, policy = candidate.call, candidate.policy
-        call = call.but(sources={self.masker.text(path): source for path, source in call.sources.items()})
+        if call.sources:
+            call = call.but(sources={self.masker.text(path): source for path, source in call.sources.items()})
         if (spec := self._active.manifest.tools.get(call.tool)) is None:
             return candidate._replace(call=call.but(tool=self.masker.preview(call.tool, 128)))
         shown = self.masker.arguments(spec.arguments, call.arguments)
         if checked and checked.tool.shape != spec.shape:  # A deploy may have marked more as sensitive.
             shown = self.masker.arguments(checked.tool.schema, shown)
-        if utf8_size(shown) > MAX_SHOWN_BYTES or len(canonical(shown)) > _MAX_SHOWN_ESCAPED:
+        escaped = len(canonical(shown))  # It is never less than the size in UTF-8, and is quicker to tell.
+        if escaped > _MAX_SHOWN_ESCAPED or (escaped > MAX_SHOWN_BYTES and utf8_size(shown) > MAX_SHOWN_BYTES):
             too_long = f"a person can be shown at most {MAX_SHOWN_BYTES} bytes of arguments."
             call = call.but(shown={"…": clip(readable(shown), 2_000)})
             return candidate._replace(call=call, policy=replace(policy, unshowable=too_long))
@@ -239,15 +250,21 @@ class CallValidator:
         if name not in self._active.manifest.tools:
             raise InvalidInput("the run's record of this tool was lost in a restore.")
         tool = await live.tool(name, fresh)
-        live.agent.typed_context(self._active.run.context)  # A deploy may have changed its model.
+        self._check_context()
         return tool, Policy(self._active.manifest.tools[name], tool.spec(live.agent.approval), live.agent.approval)
 
+    def _check_context(self) -> None:
+        self._active.live.agent.typed_context(self._active.run.context)  # A deploy may have changed its model.
+
     def _doubtful(self, call: CallRecord) -> tuple[str, ...]:
+        if not call.sources:
+            return ()
         untrusted = {sources.MODEL, *(f"result:{name}" for name in self._active.live.reading_outside_text())}
         return tuple(path for path, source in call.sources.items() if source in untrusted)
 
     def _learn(self, schema: JsonObject, arguments: JsonObject) -> None:
-        self.masker = self.masker.knowing(sensitive_values(schema, arguments))
+        if values := sensitive_values(schema, arguments):
+            self.masker = self.masker.knowing(values)
 
     def _digest(self, tool: str, arguments: Arguments) -> str:
         return ids.keyed_in(self._active.run.tenant, self._key, tool, arguments.json)

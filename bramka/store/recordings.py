@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from bramka.core.base.caching import LazyMapping
 from bramka.core.base.runs import Run
 from bramka.core.conversation.transcript import Entry
 from bramka.core.definitions.results import Result
@@ -15,7 +17,7 @@ from bramka.core.gate.admission import Admission
 from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.gate.call_record import CallRecord
 from bramka.core.gate.people import UNLIMITED, Viewer
-from bramka.core.records.recording import Recording
+from bramka.core.records.recording import Outline, Recording
 from bramka.store import runs
 from bramka.store.database import Tx, load
 from bramka.store.store import Store
@@ -64,12 +66,18 @@ def count_calls(tx: Tx, selection: Selection) -> int:
 
 
 async def stream(store: Store, selection: Selection) -> AsyncIterator[Recording]:
-    """In the order in which they started. Each page is a transaction of its own."""
+    """In the order in which they started."""
+    async for page in pages(store, selection):
+        for recording in page:
+            yield recording
+
+
+async def pages(store: Store, selection: Selection) -> AsyncIterator[list[Recording]]:
+    """Each is a transaction of its own."""
     after: tuple[object, str] = ("", "")
     while page := await store.read(_page, selection, after):
         after = page[-1].run.started_at, page[-1].run.id
-        for recording in page:
-            yield recording
+        yield page
 
 
 def _page(tx: Tx, selection: Selection, after: tuple[object, str]) -> list[Recording]:
@@ -104,8 +112,9 @@ def _page(tx: Tx, selection: Selection, after: tuple[object, str]) -> list[Recor
             head=found[run.id][2],
             erased=run.id in erased,
             manifest=manifests[run.manifest],
-            entries={name: load(Entry, body) for name, body, _ in entries[run.id]},
-            endings={name: end["status"] for name, _, step in entries[run.id] if (end := json.loads(step)["ending"])},
+            entries=LazyMapping(partial(_entries, entries[run.id])),
+            outlines={name: Outline.model_validate_json(body) for name, body, _ in entries[run.id]},
+            endings=LazyMapping(partial(_endings, entries[run.id])),
             records={name: _with_result(body, result) for name, body, result, _ in calls[run.id]},
             admissions={name: load(Admission, body) for name, _, _, body in calls[run.id] if body},
             approvals=_by_call([load(ApprovalRecord, body) for (body,) in approvals[run.id]]),
@@ -114,6 +123,14 @@ def _page(tx: Tx, selection: Selection, after: tuple[object, str]) -> list[Recor
         )
         for run in started
     ]
+
+
+def _entries(rows: Sequence[Any]) -> dict[str, Entry]:
+    return {name: load(Entry, body) for name, body, _ in rows}
+
+
+def _endings(rows: Sequence[Any]) -> dict[str, str]:
+    return {name: end["status"] for name, _, step in rows if (end := json.loads(step)["ending"])}
 
 
 def _with_result(body: str, result: str | None) -> CallRecord:

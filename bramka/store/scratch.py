@@ -4,10 +4,11 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from functools import cache
 
+from bramka.core.base.data import timestamp
 from bramka.core.gate.allowing import AllowanceTerms
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.people import Viewer
@@ -21,7 +22,8 @@ from bramka.store.tenants import confined
 _PAGE = 5_000
 _HOLD = "INSERT INTO held (once, call_id, state, since, until) VALUES (?, ?, ?, ?, ?)"
 _USE = "INSERT INTO bramka_quota_uses (call_id, quota, amount, ended_at) VALUES (?, ?, ?, ?)"
-_NEVER = datetime.max.replace(tzinfo=UTC)
+_NEVER = "~"
+"""It sorts after any time."""
 
 
 class _InMemory(SQLite):
@@ -84,7 +86,7 @@ class Ledger:
         """Take what the runs that ended before `start` really held and spent."""
         own, tenants = confined(viewer, "runs.id")
         over = f"JOIN runs ON runs.id = calls.run WHERE runs.ended_at < ? AND {own}"
-        keys = f"SELECT once, calls.id, state, '', '~' FROM calls {over}"
+        keys = f"SELECT once, calls.id, state, '', '{_NEVER}' FROM calls {over}"
         keys += " AND once IS NOT NULL AND calls.started_at IS NOT NULL AND state <> 'failed'"
         await self._copy(store, _HOLD, keys, "once, calls.id", start, *tenants)
         uses = "SELECT call_id, quota, amount, u.ended_at FROM bramka_quota_uses u JOIN calls ON calls.id = call_id"
@@ -102,20 +104,15 @@ class Ledger:
 
     def hold(self, call: CallRecord, since: datetime, ended_at: datetime) -> None:
         """A call that started holds its key for good, unless it fails."""
-        until = ended_at if call.state is CallState.FAILED else _NEVER
-        self._tx.execute(
-            _HOLD,
-            call.once,
-            call.id,
-            call.state,
-            since,
-            until,
-        )
+        until = timestamp(ended_at) if call.state is CallState.FAILED else _NEVER
+        self._connection.execute(_HOLD, [call.once, call.id, call.state.value, timestamp(since), until])
 
     def key_holder(self, call: CallRecord, at: datetime) -> CallRecord | None:
-        sql = "SELECT call_id, state FROM held WHERE once = ? AND since <= ? AND until > ? LIMIT 1"
-        rows = self._tx.rows(sql, call.once, at, at) if call.once else ()
-        return next((call.but(id=call_id, state=CallState(state)) for call_id, state in rows), None)
+        sql = "SELECT call_id, state, since, until FROM held WHERE once = ?"
+        for call_id, state, since, until in self._connection.execute(sql, [call.once]) if call.once else ():
+            if since <= timestamp(at) < until:
+                return call.but(id=call_id, state=CallState(state))
+        return None
 
     async def _copy(self, store: Store, insert: str, sql: str, order: str, *parameters: object) -> None:
         """`order` names the query's first two columns."""

@@ -4,11 +4,22 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
 RULE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Supervised:
+    """A rule that is wrapped already in all that `run_rule` does for one."""
+
+    ask: Callable[..., Awaitable[Any]]
+
+    def __call__(self, *arguments: object) -> Awaitable[Any]:
+        return self.ask(*arguments)
 
 
 async def invoke(function: Callable[..., Any], *arguments: object) -> Any:
@@ -26,6 +37,8 @@ async def invoke(function: Callable[..., Any], *arguments: object) -> Any:
 
 async def run_rule(function: Callable[..., Any], *arguments: object, seconds: float = RULE_SECONDS) -> Any:
     """Call a user's function, or slow work of ours, off the event loop and with a timeout."""
+    if isinstance(function, Supervised):
+        return await function.ask(*arguments)
     async with asyncio.timeout(seconds):
         return await invoke(function, *arguments)
 

@@ -42,6 +42,7 @@ def simulate(
     as_json: shell.AsJson = False,
 ) -> None:
     """Put recorded calls through the policy in this code. No tool runs, and nothing is written."""
+    import gc
     from contextlib import closing
 
     from bramka.workers.rehearsal.simulation import Period, Simulation
@@ -51,6 +52,8 @@ def simulate(
     period = Period(viewer=shell.viewer(tenant), agent=agent, since=since, until=until)
 
     async def run(store: Store) -> Counter[str]:
+        gc.freeze()  # Or each full collection would walk the imported modules again.
+        gc.set_threshold(50_000)  # A page of runs is freed without it.
         simulation = Simulation(store, agents, period, live=live)
         with progress_bar(hidden=each_call and shell.console().is_terminal) as bar:
             task, shown = bar.add_task("Calls", total=None), 0

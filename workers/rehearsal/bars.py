@@ -32,6 +32,8 @@ class Bars:
             self._suspensions[key].append((datetime.fromisoformat(record["at"]), begins))
 
     def denial(self, call: CallRecord, at: datetime) -> Denial | None:
+        if not self._denials:
+            return None
         for key in product((call.agent, "*"), (call.tool, "*"), (None, call.tenant or NO_TENANT)):
             if key in self._denials and _in_force(self._denials[key], at):
                 return Denial(agent=key[0], tool=key[1], tenant=key[2], by="", reason="", at=at)

@@ -21,6 +21,7 @@ from bramka.workers.rehearsal.rules import Hearing, PastRules, PastRun
 ERASED = "its run was erased"
 NO_FACTS = "its facts were not kept"
 _REASON = 2_000
+_KNOWING_NOTHING = Masker()
 
 
 class Heard(NamedTuple):
@@ -38,6 +39,11 @@ class Heard(NamedTuple):
 
 def steps_of(recording: Recording) -> Iterator[list[RecordedCall]]:
     return (list(step) for _, step in groupby(recording.calls, lambda call: call.record.entry))
+
+
+class _PastValidator(CallValidator):
+    def _check_context(self) -> None:
+        """It was fitted to today's agent when the run was taken up."""
 
 
 class Validation:
@@ -66,7 +72,10 @@ class Validation:
         run, manifest = run.but(context=agents.context_of(agent, run.context)), self._manifests[run.chat]
         active = PastRun(run, manifest, self._live, self._store, hearings={}, is_live=self._rules.is_live)
         self._rules.offered_by_deps.clear()
-        return replace(active, turn_manifest=(await offering.for_turn(active, recording.masker, instruct=False))[0])
+        offered, _ = await offering.for_turn(active, recording.masker, instruct=False)
+        return (
+            replace(active, turn_manifest=offered) if offered and len(offered.tools) < len(manifest.tools) else active
+        )
 
     async def _step(self, recording: Recording, active: PastRun, step: Sequence[RecordedCall]) -> list[Heard]:
         async def placeholders_of(_: Sequence[str]) -> dict[str, str]:
@@ -75,7 +84,7 @@ class Validation:
         hearings, first = [Hearing(recording, past) for past in step], step[0].record
         active.hearings.update(enumerate(hearings))
         # What is shown of a call is taken from the record, so only a refusal's words need the run's own masker.
-        validator = CallValidator(active, Masker(), placeholders_of)
+        validator = _PastValidator(active, _KNOWING_NOTHING, placeholders_of)
         candidates = await validator.step(first.entry, first.turn, [past.proposed() for past in step], "")
         heard = list(map(self._weighed, hearings, candidates))
         for position, one in enumerate(heard):

@@ -4,14 +4,15 @@ import asyncio
 import inspect
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from bramka.activities.runtime import ActiveRun
-from bramka.core.base.data import json_object
+from bramka.core.base.caching import LazyMapping
+from bramka.core.base.data import copied, json_object
 from bramka.core.base.errors import ToolError
 from bramka.core.base.messages import UserMessage
 from bramka.core.conversation import sources
@@ -22,13 +23,13 @@ from bramka.core.gate.admission import Action, Rule
 from bramka.core.gate.call_record import CallRecord
 from bramka.core.privacy.logs import log_error
 from bramka.core.records.recording import RecordedCall, Recording
-from bramka.toolkits.invoke import RULE_SECONDS, invoke
+from bramka.toolkits.invoke import RULE_SECONDS, Supervised, run_rule
 from bramka.workers.rehearsal.agents import NoDeps, Reached
 
 _ALLOWANCE_RULES = ("amount", "each", "when", "total", "by")
 
 
-@dataclass
+@dataclass(slots=True)
 class Hearing:
     """One past call, and what asking about it has left in doubt."""
 
@@ -68,6 +69,9 @@ class _Earlier(Sequence[FinishedCall]):
     def __init__(self, hearing: Hearing) -> None:
         self._recording, self._past = hearing.recording, hearing.past
 
+    def __iter__(self) -> Iterator[FinishedCall]:
+        return iter(self._calls)
+
     @cached_property
     def _calls(self) -> list[FinishedCall]:
         at, entry = self._past.at, self._past.record.entry
@@ -81,27 +85,13 @@ class _Earlier(Sequence[FinishedCall]):
         return len(self._calls)
 
 
-class _Sources(Mapping[str, str]):
+def _sources(recording: Recording, past: RecordedCall) -> dict[str, str]:
     """They are traced again only where the record has none, and a rule looks."""
-
-    def __init__(self, hearing: Hearing) -> None:
-        self._recording, self._past = hearing.recording, hearing.past
-
-    @cached_property
-    def _traced(self) -> dict[str, str]:
-        written = (self._past.written or "").strip() or "{}"
-        told = [message for entry in self._recording.branch(self._past.record.entry) for message in entry.messages]
-        passages = sources.passages(self._recording.run.context, told or [UserMessage(text=written)])
-        return sources.trace(json_object(written), passages)
-
-    def __getitem__(self, path: str) -> str:
-        return self._traced[path]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._traced)
-
-    def __len__(self) -> int:
-        return len(self._traced)
+    written = (past.written or "").strip() or "{}"
+    told = [message for entry in recording.branch(past.record.entry) for message in entry.messages]
+    return sources.trace(
+        json_object(written), sources.passages(recording.run.context, told or [UserMessage(text=written)])
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,20 +109,24 @@ class PastRun(ActiveRun):
 
     def tool_context(self, idempotency_key: str) -> ToolContext:
         ctx = super().tool_context(idempotency_key)
-        return replace(ctx, deps=self._deps(), typed=ctx.typed)
+        vars(ctx)["deps"] = self._deps()
+        return ctx
 
     def call(self, record: CallRecord, arguments: Mapping[str, Any]) -> Call:
         hearing = self.hearings[record.position]
-        return _PastCall(
+        call = object.__new__(_PastCall)  # A frozen dataclass sets its fields one by one, in four times as long.
+        vars(call).update(
             tool=record.tool,
             arguments=arguments,
-            context=self.run.model_dump(include={"context"})["context"],
+            context=copied(self.run.context),
             tenant=self.run.tenant,
             deps=self._deps(),
-            sources=dict(hearing.past.record.sources) or _Sources(hearing),
+            sources=dict(hearing.past.record.sources)
+            or LazyMapping(partial(_sources, hearing.recording, hearing.past)),
             earlier=_Earlier(hearing),
             hearing=hearing,
         )
+        return call
 
     def _deps(self) -> Any:
         return NoDeps() if self.live.agent.lifespan and not self.is_live else self.live.deps
@@ -191,9 +185,11 @@ class PastRules:
             signal.signal(signal.SIGALRM, before)
 
     def _asking(self, name: str, rule: Callable[[Call], Any]) -> Callable[[_PastCall], Any]:
+        is_async = inspect.iscoroutinefunction(rule)
+
         async def ask(call: _PastCall) -> Any:
             try:
-                answer = await self._answer(rule, call)
+                answer = await self._answer(rule, is_async, call)
             except (Exception, Reached) as error:
                 if _reached(call.deps):
                     return call.hearing.kept_answer(name)
@@ -205,32 +201,40 @@ class PastRules:
                 raise ToolError(f"the tool's {name} rule raised {type(error).__name__}.") from None
             return call.hearing.kept_answer(name) if _reached(call.deps) else answer
 
-        return ask
+        return Supervised(ask)
 
     def _offering(self, tool: str, rule: Callable[[ToolContext], Any]) -> Callable[[ToolContext], Any]:
+        is_async = inspect.iscoroutinefunction(rule)
+
         async def ask(ctx: ToolContext) -> Any:
             try:
-                return await self._answer(rule, ctx)
+                return await self._answer(rule, is_async, ctx)
             except (Exception, Reached):
                 if not _reached(ctx.deps):
                     raise
             self.offered_by_deps.add(tool)
             return True
 
-        return ask
+        return Supervised(ask)
 
-    async def _answer(self, rule: Callable[[Any], Any], argument: object) -> Any:
-        if not self._alarm or inspect.iscoroutinefunction(rule):
-            return await invoke(rule, argument)
+    async def _answer(self, rule: Callable[[Any], Any], is_async: bool, argument: object) -> Any:
+        if is_async or not self._alarm:
+            return await run_rule(rule, argument, seconds=RULE_SECONDS)
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)  # As in a thread of its own, the rule may call `asyncio.run`.
         signal.setitimer(signal.ITIMER_REAL, RULE_SECONDS)
         try:
             answer = rule(argument)
+        except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+            raise RuntimeError(f"the function raised {type(error).__name__}") from error
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             asyncio._set_running_loop(loop)
-        return await answer if inspect.isawaitable(answer) else answer
+        return await run_rule(_awaited, answer, seconds=RULE_SECONDS) if hasattr(answer, "__await__") else answer
+
+
+async def _awaited(answer: Awaitable[Any]) -> Any:
+    return await answer
 
 
 def _reached(deps: object) -> bool:

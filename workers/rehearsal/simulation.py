@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pydantic import computed_field
 
 from bramka.activities.live import LiveAgent
+from bramka.core.base.caching import LazyMapping
 from bramka.core.base.data import Frozen, JsonObject
 from bramka.core.base.ids import depth
 from bramka.core.definitions.agent import Agent
@@ -30,6 +31,7 @@ from bramka.workers.rehearsal.rules import PastRules
 
 _OF_HISTORY = (Rule.RECORDED, Rule.UNKNOWN_OUTCOME, Rule.SETTLED_LATE, Rule.BEFORE_TENANTS)
 """These come of resets and lost answers, in which no policy has a say."""
+_NOTHING = LedgerState()
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
@@ -89,7 +91,7 @@ class _RunLedger:
     """The depth of each that ran, by turn and tool."""
     by_id: dict[str, _Fate] = field(default_factory=dict)
     """The effects again, by their recorded ids."""
-    asked: Counter[int] = field(default_factory=Counter)
+    asked: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     turned_down: dict[str, datetime] = field(default_factory=dict)
 
 
@@ -124,10 +126,11 @@ class Simulation:
             selection = recordings.Selection(viewer=period.viewer, open_since=self._start, until=period.until)
             self.total = await self._store.read(recordings.count_calls, selection)
             stack.enter_context(rules.watching())
-            async for recording in recordings.stream(self._store, selection):
-                for call in self._until(recording.run.started_at):
+            async for page in recordings.pages(self._store, selection):
+                for recording in page:
+                    await self._schedule(recording)
+                for call in self._until(page[-1].run.started_at):
                     yield call
-                await self._schedule(recording)
             for call in self._until(_END_OF_TIME):
                 yield call
 
@@ -189,7 +192,7 @@ class Simulation:
         """The call as it is admitted. One that cannot be judged is taken as it was, and has a doubt for a verdict."""
         past, doubt = heard.past, heard.doubt
         if candidate := heard.candidate:
-            call, policy, state = candidate.call, candidate.policy, LedgerState()
+            call, policy, state = candidate.call, candidate.policy, _NOTHING
             if policy.refusal is None:
                 state = self._state(run, candidate, past, earlier)
                 call = call.but(twins=tuple(other.id for other in state.identical)) if state.identical else call
@@ -212,10 +215,11 @@ class Simulation:
             reads, level = run.reads[call.turn, call.tool], depth(call.entry)
             while reads and reads[-1] >= level:  # A reset has undone them.
                 reads.pop()
-            return LedgerState(denial=denial, used=used + len(reads))
+            return LedgerState(denial=denial, used=used + len(reads)) if denial or used or reads else _NOTHING
         settled = [fate for fate in run.effects[call.turn, call.tool] if fate.settled_at <= at]
         carried = filter(None, map(run.by_id.get, past.carried))
-        state = LedgerState(
+        allows = isinstance(terms, AllowanceTerms)
+        return LedgerState(
             denial=denial,
             used=used + sum(fate.call.started_at is not None for fate in settled),
             earlier_in_step=tuple(earlier),
@@ -223,14 +227,11 @@ class Simulation:
             carried=tuple(fate.as_of(at) for fate in carried if fate.values == candidate.value_key),
             key_holder=self._ledger.key_holder(call, at),
             asked=run.asked[call.turn],
-        )
-        if not isinstance(terms, AllowanceTerms):
-            return state
-        return replace(
-            state,
-            spent=self._ledger.spent(call, terms, at),
-            suspended=self._bars.suspended(call, at),
-            turned_down=run.turned_down.get(call.tool, _END_OF_TIME) <= at,
+            spent=LazyMapping(partial(self._ledger.spent, call, terms, at))
+            if isinstance(terms, AllowanceTerms)
+            else {},
+            suspended=allows and self._bars.suspended(call, at),
+            turned_down=allows and run.turned_down.get(call.tool, _END_OF_TIME) <= at,
         )
 
     def _follow(self, run: _RunLedger, heard: Heard, call: CallRecord, decided: Admission | None) -> None:

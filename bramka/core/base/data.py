@@ -8,7 +8,9 @@ models, the store, Temporal and `canonical` carry unchanged.
 import json
 import math
 import re
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any, Self
@@ -21,16 +23,26 @@ JsonObject = dict[str, Any]
 
 MAX_DEPTH = 64
 
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _FRACTION = re.compile(r"-?(0|[1-9][0-9]*)(?=[.eE])(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_UNCHANGING = frozenset({str, int, float, bool, type(None), Decimal})
+_set_fields, _set_stated, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, validate_by_name=True, serialize_by_alias=True)
 
     def but(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
+        """A copy with these fields changed. It is `model_copy(update=changes)`, in a third of the time."""
+        copy = object.__new__(type(self))
+        _set_fields(copy, self.__dict__ | changes)
+        _set_stated(copy, {*self.__pydantic_fields_set__, *changes})
+        _set_extra(copy, self.__pydantic_extra__)
+        _set_private(copy, None)
+        return copy
 
     def overridden(self, other: Self | None) -> Self:
         """A copy in which the fields that `other` states replace these."""
@@ -79,6 +91,11 @@ def stored_as(name: str) -> Any:
     return Field(validation_alias=name, serialization_alias=name)
 
 
+def copied(values: Mapping[str, Any]) -> JsonObject:
+    """A deep copy, which is quick where the values are plain."""
+    return dict(values) if _UNCHANGING.issuperset(map(type, values.values())) else deepcopy(dict(values))
+
+
 def repair_text(text: str) -> str:
     """Replace lone surrogates, which no database or wire accepts."""
     if text.isascii() or not _SURROGATE.search(text):
@@ -91,10 +108,10 @@ def repair(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise InvalidInput(f"JSON is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, str):
-        return repair_text(value)
+        return value if value.isascii() else repair_text(value)
     if isinstance(value, dict):
         return {repair(key): repair(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [repair(item, depth + 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise InvalidInput("NaN and infinity are not JSON numbers")
@@ -113,7 +130,7 @@ def json_value(text: str | bytes) -> Any:
         InvalidInput: It is not JSON, or is nested too deep. The message gives the cause and quotes none of the text.
     """
     try:
-        return repair(json.loads(text, parse_float=_exact))
+        return repair(_EXACT.decode(text) if isinstance(text, str) else json.loads(text, parse_float=_exact))
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     except UnicodeDecodeError:
@@ -153,13 +170,27 @@ def _exact(digits: str) -> float | str:
     return digits
 
 
+def _writer(options: json.JSONEncoder) -> Callable[[object, int], Iterable[str]]:
+    """What `options.encode` sets up again for each value, in more time than a short one takes to write."""
+    quote = json.encoder.encode_basestring_ascii if options.ensure_ascii else json.encoder.encode_basestring
+    if make := getattr(json.encoder, "c_make_encoder", None):
+        separators = options.key_separator, options.item_separator
+        return make(None, options.default, quote, None, *separators, options.sort_keys, False, True)  # type: ignore[no-any-return]
+    return lambda value, _: options.iterencode(value)
+
+
+_EXACT = json.JSONDecoder(parse_float=_exact)
+_canonical = _writer(json.JSONEncoder(sort_keys=True, separators=(",", ":")))
+_readable = _writer(json.JSONEncoder(ensure_ascii=False))
+
+
 def canonical(value: object) -> str:
     """One spelling for each JSON value, for hashing. It is ASCII, so its length is also its size on the wire."""
-    return _CANONICAL.encode(value)
+    return "".join(_canonical(value, 0))
 
 
 def readable(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return "".join(_readable(value, 0))
 
 
 def utf8_size(value: object) -> int:
@@ -215,4 +246,4 @@ def _shows(character: str) -> bool:
 
 def timestamp(moment: datetime) -> str:
     """RFC 3339 in UTC, at a fixed width so that text order is time order."""
-    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return moment.astimezone(UTC).isoformat("T", "microseconds")[:-6] + "Z"

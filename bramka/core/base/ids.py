@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from functools import lru_cache
 
 from bramka.core.base.data import canonical
 
@@ -12,7 +13,15 @@ def fingerprint(*parts: object) -> str:
 
 def keyed(key: bytes, *parts: object) -> str:
     """A hash that only the store's key can reproduce, so a card number cannot be guessed from it."""
-    return hmac.digest(key, canonical(parts).encode(), "sha256").hex()
+    digest = _started(key).copy()
+    digest.update(canonical(parts).encode())
+    return digest.hexdigest()
+
+
+@lru_cache(maxsize=16)
+def _started(key: bytes) -> hmac.HMAC:
+    """Setting one up takes longer than hashing an id."""
+    return hmac.new(key, digestmod="sha256")
 
 
 def run_key(namespace: str, workflow_id: str, first_execution_run_id: str) -> str:

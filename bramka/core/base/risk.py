@@ -21,12 +21,12 @@ class Risk(StrEnum):
     @property
     def rank(self) -> int:
         """Its place from `READ`, which is 0, to `CRITICAL`, which is 3."""
-        return list(Risk).index(self)
+        return _RANKS[self]
 
     @property
     def gated(self) -> bool:
         """Whether a call of this class needs approval."""
-        return self in (Risk.IRREVERSIBLE, Risk.CRITICAL)
+        return self in _GATED
 
     @property
     def per_turn(self) -> int:
@@ -36,3 +36,7 @@ class Risk(StrEnum):
     def stricter(self, other: "Risk") -> "Risk":
         """Whichever of this class and `other` has the higher rank."""
         return self if self.rank >= other.rank else other
+
+
+_RANKS = {risk: rank for rank, risk in enumerate(Risk)}
+_GATED = (Risk.IRREVERSIBLE, Risk.CRITICAL)

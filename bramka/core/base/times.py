@@ -4,6 +4,7 @@ import calendar
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from pydantic import TypeAdapter
 
@@ -32,6 +33,7 @@ _DATE = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})(?:\2([0-9]{1,2})(?:[T ]([0-9]
 _TIMEDELTA = TypeAdapter(timedelta)
 
 
+@lru_cache(maxsize=256)  # Each stored run and policy has the same few.
 def parse_duration(text: str, *, bare_m: bool = True) -> timedelta:
     """Read a duration: `10m`, `1h 30m`, `1.5 hours`, `90 days`, `6 months`, `10:00:00` or ISO 8601's `PT10M`.
 

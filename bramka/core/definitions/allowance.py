@@ -19,6 +19,8 @@ _MAX_DIGITS = 40
 
 def as_amount(value: object) -> Decimal | None:
     """A finite number above zero, exactly. `None` for anything else, text and `True` included."""
+    if type(value) is int and 0 < value < 10**9:
+        return Decimal(value)
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return None
     number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)

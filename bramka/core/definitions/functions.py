@@ -127,6 +127,7 @@ class ArgumentModel:
         self._model, self._keep_unset = model, keep_unset
         try:
             self.schema = schema_of(model)
+            self._fields = list(model.model_fields.items())
             if '"format":"password"' in canonical(self.schema):
                 raise DefinitionError("a Secret type loses its value. Use Annotated[str, Sensitive]")
             for hint in hints_in(model):
@@ -141,7 +142,7 @@ class ArgumentModel:
             raise InvalidInput(explain(error)) from None
         values: dict[str, Any] = {}
         left_out: dict[Any, Any] = {}
-        for field, info in self._model.model_fields.items():
+        for field, info in self._fields:
             value = getattr(parsed, field)
             if self._keep_unset and info.validate_default is False and field not in parsed.model_fields_set:
                 # The default itself and not pydantic's copy, since a sentinel is told by its identity.
@@ -173,6 +174,8 @@ def _require_reading_back(hint: Any) -> None:
 
 def _unset(value: Any) -> dict[Any, Any]:
     """The unset fields of the patches in `value`, in the form of pydantic's `exclude=`."""
+    if type(value) in (str, int, float, bool):
+        return {}
     unset: dict[Any, Any] = {}
     children: Any = ()
     if isinstance(value, RootModel):

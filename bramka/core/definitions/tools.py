@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict, get_args, get_origin
 
 from pydantic import Field
 
+from bramka.core.base.caching import by_identity
 from bramka.core.base.data import JsonObject
 from bramka.core.base.errors import DefinitionError
 from bramka.core.base.ids import fingerprint
@@ -164,6 +165,13 @@ class Tool:
 
     def spec(self, approval: Approval) -> "ToolSpec":
         """This tool as data, under an agent whose policy is `approval`."""
+        return self._specs(approval)
+
+    @cached_property
+    def _specs(self) -> Callable[[Approval], "ToolSpec"]:
+        return by_identity(self._spec)
+
+    def _spec(self, approval: Approval) -> "ToolSpec":
         return ToolSpec(
             name=self.name,
             description=self.description,

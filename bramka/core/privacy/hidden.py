@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from bramka.core.privacy import personal
 
@@ -34,6 +35,11 @@ class Hidden:
 
 def hidden_by(required_checks: Iterable[str]) -> Hidden:
     """A check on results that is not known here counts as one that can hide anything."""
+    return _hidden_by(tuple(required_checks))
+
+
+@lru_cache(maxsize=256)
+def _hidden_by(required_checks: tuple[str, ...]) -> Hidden:
     checks = {check: _FINDER.fullmatch(check) for check in required_checks}
     masking = [found for found in checks.values() if found and found[1] == "PersonalData"]
     return Hidden(

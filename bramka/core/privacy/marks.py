@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import GetJsonSchemaHandler
 
+from bramka.core.base.caching import by_identity
 from bramka.core.base.data import JsonObject
 
 PREFIX = "x-bramka-"
@@ -46,7 +47,9 @@ Sensitive = Mark(
 
 
 def rewrite(schema: JsonObject, value: Any, keyword: str, change: Callable[[Any], Any]) -> Any:
-    """Copy `value`, passing each part or key whose schema has `keyword` through `change`."""
+    """`value`, with each part or key whose schema has `keyword` passed through `change`. It is not changed in place."""
+    if not schema or keyword not in _words_in(schema):
+        return value
 
     def visit(declared: list[Any], part: Any) -> Any:
         nodes = alternatives(schema, declared)
@@ -98,6 +101,11 @@ def marked_leaves(schema: JsonObject, value: Any, mark: Mark) -> Iterator[Any]:
     return visit([schema], value, False)
 
 
+def has_mark(schema: JsonObject, mark: Mark) -> bool:
+    """`False` if the mark covers no part of any value."""
+    return bool(schema) and mark.keyword in _words_in(schema)
+
+
 def marked(schema: JsonObject, value: Any, mark: Mark) -> list[Any]:
     """The parts of `value` that carry the mark."""
     found: list[Any] = []
@@ -108,6 +116,20 @@ def marked(schema: JsonObject, value: Any, mark: Mark) -> list[Any]:
 def alternatives(root: JsonObject, nodes: list[Any]) -> list[JsonObject]:
     """These schemas, and all that they refer to or offer as branches."""
     return list(_alternatives(root, nodes, set()))
+
+
+@by_identity
+def _words_in(schema: JsonObject) -> frozenset[str]:
+    """Its keys, at any depth. Most schemas have no mark, and then no value need be walked."""
+    words: set[str] = set()
+    nodes: list[Any] = [schema]
+    while nodes:
+        if isinstance(node := nodes.pop(), dict):
+            words.update(node)
+            nodes += node.values()
+        elif isinstance(node, list | tuple):
+            nodes += node
+    return frozenset(words)
 
 
 def _keys_marked(root: JsonObject, nodes: list[JsonObject], keyword: str) -> bool:

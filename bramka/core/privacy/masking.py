@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from bramka.core.base.data import JsonObject, clip, repair_text
 from bramka.core.privacy import personal
 from bramka.core.privacy.hidden import Hidden, Sought
-from bramka.core.privacy.marks import Sensitive, marked_leaves, rewrite, unused_key
+from bramka.core.privacy.marks import Sensitive, has_mark, marked_leaves, rewrite, unused_key
 from bramka.core.privacy.matching import LONG_NUMBER, Matcher, digits
 
 MASK = "[masked]"
@@ -21,7 +21,9 @@ _AMOUNT = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 def sensitive_values(schema: JsonObject, value: Any) -> frozenset[str]:
     """The text of everything in `value` that `schema` marks as sensitive."""
-    leaves = marked_leaves(schema, value, Sensitive) if schema else ()
+    if not has_mark(schema, Sensitive):
+        return frozenset()
+    leaves = marked_leaves(schema, value, Sensitive)
     return frozenset(filter(None, (repair_text(str(leaf)).strip() for leaf in leaves)))
 
 
@@ -33,7 +35,7 @@ class Masker:
     """
 
     secrets: frozenset[str] = frozenset()
-    hidden: Hidden = field(default_factory=Hidden)
+    hidden: Hidden = Hidden()  # noqa: RUF009  It is frozen.
 
     @property
     def for_results(self) -> "Masker":
@@ -47,6 +49,11 @@ class Masker:
 
     def _finding(self, sought: Sought) -> "Masker":
         return _FindingMasker(self.secrets, self.hidden, known=self, sought=sought) if sought.kinds else self
+
+    @property
+    def _is_idle(self) -> bool:
+        """Whether there is nothing to look for."""
+        return not self.secrets
 
     @property
     def _margin(self) -> int:
@@ -72,6 +79,8 @@ class Masker:
 
     def text(self, text: str) -> str:
         text = repair_text(text)
+        if self._is_idle:
+            return text
         parts, done = [], 0
         for start, end in self.spans(text):
             parts += [text[done:start], MASK]
@@ -93,6 +102,8 @@ class Masker:
 
     def preview(self, text: str, length: int) -> str:
         """Masks first and cuts second, so that the cut leaves no half of a value showing."""
+        if self._is_idle:
+            return clip(repair_text(text[: 2 * length + 2]), length)
         window = needed = length + 1 + self._margin
         while len(head := self.text(text[:window])) < needed and window < len(text):
             window *= 2
@@ -103,6 +114,9 @@ class Masker:
 
     def arguments(self, schema: JsonObject, arguments: JsonObject) -> JsonObject:
         """As an approver sees them. Any value can be passed off as sensitive, so an amount is not masked in part."""
+        if self._is_idle:
+            plain: JsonObject = self._each_leaf(_without_marked(schema, arguments), _repaired)
+            return plain
 
         def leaf(value: Any) -> Any:
             if not _AMOUNT.fullmatch(text := str(value)):
@@ -137,6 +151,10 @@ class _FindingMasker(Masker):
         return self.known.knowing(secrets)._finding(self.sought)
 
     @property
+    def _is_idle(self) -> bool:
+        return False
+
+    @property
     def _margin(self) -> int:
         return self.known._margin + _LONGEST_PERSONAL
 
@@ -158,6 +176,10 @@ def obscured(schema: JsonObject, arguments: JsonObject, shown: JsonObject) -> li
     """The arguments in which masking hides more than their tool has marked. A model could hide a recipient that way."""
     unmarked = _without_marked(schema, arguments)
     return [name for name, value in shown.items() if name not in unmarked or unmarked[name] != value]
+
+
+def _repaired(value: Any) -> Any:
+    return repair_text(value) if isinstance(value, str) else value
 
 
 def _without_marked(schema: JsonObject, arguments: JsonObject) -> JsonObject:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
+from typing import Annotated
 
-from bramka.core.base.data import readable
+from typing_extensions import TypedDict
+
+from bramka.core.base.data import Frozen, readable, stored_as
 from bramka.core.base.ids import depth
-from bramka.core.base.messages import ProposedCall, Reply
+from bramka.core.base.messages import ProposedCall
 from bramka.core.base.runs import Run
 from bramka.core.conversation.manifest import Manifest
 from bramka.core.conversation.transcript import Entry
@@ -41,7 +44,29 @@ _LABELS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+class _Written(TypedDict):
+    arguments: str
+
+
+class _Said(TypedDict, total=False):
+    calls: list[_Written]
+
+
+class _Waiting(TypedDict, total=False):
+    pending: dict[str, str]
+    carried: tuple[str, ...]
+
+
+class Outline(Frozen):
+    """The parts of an `Entry` that bear on its calls. They are read in a fraction of the time that the whole takes."""
+
+    parent: str
+    at: datetime
+    messages: tuple[_Said, ...] = ()
+    counters: Annotated[_Waiting, stored_as("tally")]
+
+
+@dataclass(kw_only=True, slots=True)
 class RecordedCall:
     """A call that a model or a caller proposed."""
 
@@ -108,7 +133,7 @@ class RecordedCall:
         return ProposedCall(id=self.record.provider_id, name=self.record.tool, arguments=self.written or "")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Recording:
     """Nothing in it is masked."""
 
@@ -118,6 +143,8 @@ class Recording:
     manifest: Manifest
     entries: Mapping[str, Entry]
     """By id, on every branch."""
+    outlines: Mapping[str, Outline]
+    """Of the same entries."""
     endings: Mapping[str, str]
     """The status of each entry that ended a turn."""
     records: Mapping[str, CallRecord]
@@ -142,10 +169,10 @@ class Recording:
     def _late(self) -> dict[str, datetime]:
         return {
             call_id: entry.at
-            for entry in self.entries.values()
-            if (parent := self.entries.get(entry.parent))
-            for call_id in parent.counters.pending
-            if call_id not in entry.counters.pending
+            for entry in self.outlines.values()
+            if (parent := self.outlines.get(entry.parent))
+            for call_id in parent.counters.get("pending", ())
+            if call_id not in entry.counters.get("pending", ())
         }
 
     def branch(self, head: str) -> list[Entry]:
@@ -161,7 +188,7 @@ class Recording:
         while final.superseded_by and final.superseded_by in self.records:
             final = self.records[final.superseded_by]
             approvals += self.approvals.get(final.id, ())
-        entry = self.entries.get(record.entry)
+        entry = self.outlines.get(record.entry)
         at = entry.at if entry else approvals[0].opened_at if approvals else record.started_at or self.run.started_at
         return RecordedCall(
             record=record,
@@ -170,14 +197,14 @@ class Recording:
             written=_written(entry, record) if entry else None,
             admission=self.admissions.get(record.id),
             approvals=approvals,
-            carried=entry.counters.carried if entry else (),
+            carried=entry.counters.get("carried", ()) if entry else (),
             heard_at=self._late.get(final.id),
         )
 
 
-def _written(entry: Entry, record: CallRecord) -> str | None:
+def _written(entry: Outline, record: CallRecord) -> str | None:
     """A `GatedCall` has no reply, and keeps its arguments only if they were valid."""
     for message in reversed(entry.messages):
-        if isinstance(message, Reply) and record.position < len(message.calls):
-            return message.calls[record.position].arguments
+        if record.position < len(calls := message.get("calls", ())):
+            return calls[record.position]["arguments"]
     return readable(record.arguments) if record.digest else None

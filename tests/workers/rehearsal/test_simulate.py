@@ -117,9 +117,9 @@ def test_a_sync_rule_that_hangs_is_ended_and_one_may_start_a_loop_of_its_own(mon
 
     async def ask():
         with asking.watching():
-            assert await asking._answer(lambda _: asyncio.run(asyncio.sleep(0, "own")), None) == "own"
+            assert await asking._answer(lambda _: asyncio.run(asyncio.sleep(0, "own")), False, None) == "own"
             with pytest.raises(TimeoutError):
-                await asking._answer(hang, None)
+                await asking._answer(hang, False, None)
 
     loop = asyncio.new_event_loop()
     loop.run_until_complete(ask())
