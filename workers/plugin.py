@@ -29,6 +29,14 @@ SERVICES: list[Callable[[Runtime, Client], Coroutine[Any, Any, None]]] = [reconc
 class BramkaPlugin(SimplePlugin):
     """Adds Bramka's workflows and activities to a worker. Its converter, codec and interceptors stay as they are.
 
+    Give each worker a plugin of its own. It passes `bramka` and `pydantic` through your workflow sandbox, and runs
+    Bramka's background tasks beside the worker. Your converter must handle plain JSON, as Temporal's default and
+    pydantic converters do.
+
+    With worker versioning, Bramka's workflows are `AUTO_UPGRADE` whatever the worker's default is, because any later
+    build can replay them. Spans and metrics go to your process's global OpenTelemetry providers, and join the caller's
+    trace if your worker has Temporal's tracing interceptor or plugin.
+
     Args:
         agents: The agents to serve.
         store: The store's URL. By default `BRAMKA_STORE`. The worker creates or migrates it.

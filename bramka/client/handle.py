@@ -157,6 +157,10 @@ class RunHandle(Generic[R]):
 
         It needs no worker, and works after the run has ended.
 
+        Sensitive values are masked unless the customer gave them. An erased chat has no items, and a reset does not
+        take back the turns that it undid. In a chat that release 0.1.0 started, the earlier turns have only messages,
+        answers and approvals.
+
         Args:
             after: The last item of the page before, or an event, or the id of either.
             limit: How many to give, up to 1,000. A shorter page is the last for now.
@@ -174,6 +178,19 @@ class RunHandle(Generic[R]):
 
         An agent with `stream=True` gives text as it is written, and any other gives each answer as one piece.
 
+        Such text goes through the store and not through Temporal's history. Its end is held back while it could be the
+        start of a sensitive value, and past 64,000 characters the rest comes when the reply is finished. A run that is
+        not a chat gives the text beside its calls only with `stream=True`. A reply comes whole, and the worker's log
+        says why, if the agent has any of these:
+
+        - A guardrail on answers other than `PrivacyRouter`. Leave answers out with `on=["input", "result"]`.
+        - A reflection with a round left, a confidence threshold, or an `output` type.
+        - An offered tool with a `Sensitive` argument, because the text before a call may repeat its value.
+        - A model that does not stream.
+
+        On PostgreSQL, each reading process has one more connection, on which it is woken. On SQLite, and behind
+        PgBouncer, it polls every 50 ms.
+
         Args:
             after: The last event that you have seen, or an item of `messages`, or the id of either.
 
@@ -190,6 +207,8 @@ class RunHandle(Generic[R]):
         self, approval_id: str, *, reason: str | None = None, by: str | None = None, wait: timedelta = _WAIT
     ) -> Receipt:
         """Take back one of its calls that has not started. This needs no right to decide it.
+
+        Keep the receipt's `detail` from the customer, because it can name an approver.
 
         Args:
             approval_id: The call's approval.

@@ -53,6 +53,18 @@ _CLOUDS = {
 class Claude(Provider):
     """A Claude model, reached through the `anthropic` SDK and its settings, such as `ANTHROPIC_API_KEY`.
 
+    A worker with no credentials does not start. The prompt cache lasts 5 minutes, which a wait for approval can
+    outlast, and `cache="1h"` costs more for writes. `options` cannot set `temperature` or `tool_choice`, which current
+    models refuse. Claude takes no image with a side over 8,000 pixels, and more than 20 images only if no side is over
+    2,000. Anthropic's own compaction is not used.
+
+    For Bedrock or Vertex, install `anthropic[bedrock]` or `anthropic[vertex]`, and pass a client such as
+    `AsyncAnthropicVertex(project_id="shop", region="europe-west1")`. Bramka uses a copy of it with the SDK's retries
+    and spans turned off. Give a beta header, as fast mode may need, in the client's `default_headers`.
+
+    Through those clouds' clients, a fraction that is too long for a float goes back to the model as a string. Behind a
+    gateway that sends a call's input whole, and not in pieces as Anthropic does, the SDK reads fractions as floats.
+
     Args:
         name: The model's name, as its host spells it.
         client: Any of the SDK's async clients, such as Bedrock's or Vertex's. It is left open.

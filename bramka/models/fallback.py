@@ -36,6 +36,11 @@ def as_model(model: str | Model) -> Model:
 class Fallback(Model):
     """A chain of models, in which each takes over when the one before it stays unavailable.
 
+    The next model is asked at once if a server asks for a longer wait than `after`. Each worker then leaves the failed
+    model alone for a minute, or for as long as it asked. Models can take turns within one run, across providers. An
+    error that will not pass, such as a rejected key, fails the run and does not move on to the next model. The context
+    window is the smallest that is known.
+
     Args:
         *models: Two or more, in order of preference. A string names a Claude model.
         after: How long a model may be unavailable before the next is asked.

@@ -13,6 +13,19 @@ _WANT_REASONING = ("api.deepseek.com", "api.moonshot.ai", "api.moonshot.cn")
 class OpenAICompatible(OpenAIAPI):
     """A model on any server that speaks OpenAI's Chat Completions, such as Ollama, vLLM, llama.cpp or Gemini.
 
+    The usual `base_url` is `http://localhost:11434/v1` for Ollama, `http://localhost:8080/v1` for llama.cpp,
+    `http://localhost:8000/v1` for vLLM, and `https://generativelanguage.googleapis.com/v1beta/openai` for Gemini.
+
+    Servers differ, and Bramka allows for these differences:
+
+    - Calls may have empty or repeated ids, no `index`, or the finish reason `stop`.
+    - A call with malformed arguments does not run, and the model gets an error. Calls count as cut off if the usage has
+      reached `max_tokens`.
+    - A call's unknown fields, such as Gemini's signature, go back to that model and to no other.
+    - A short line from the assistant always stands between a tool's message and a user's, as Mistral requires.
+    - If the input and `max_tokens` must fit the window together, as in vLLM, a shorter reply is asked for.
+    - Reasoning that is counted apart is added to the output once, and missing usage is estimated.
+
     Args:
         name: The model's name, as the server spells it.
         base_url: The part of the address before `/chat/completions`.

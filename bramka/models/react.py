@@ -18,6 +18,15 @@ class ReAct(Model):
     The model writes Thought, Action and Action Input, gets an Observation, and ends with a Final Answer. Its Thought is
     the rationale, and its calls pass the same gate as any other.
 
+    It makes one call in each step. Labels may be in any letter case, bold, numbered or in a code fence. The input must
+    be one JSON object, and an unreadable reply goes back with the reason and is never repaired. All that follows the
+    first call is cut off, so the model never sees an observation that it invented. A result is sent as one JSON string,
+    so that it cannot pose as a label.
+
+    The server gets no stop sequence, because one could cut reasoning short and leave a drafted call as the reply. So a
+    reply that runs on past its call until `max_tokens` is unreadable. If any tool has a `Sensitive` argument, an
+    unreadable call is masked whole. The model sees no images, and only its Final Answer is streamed.
+
     Args:
         model: The model that writes. A string names a Claude model.
 

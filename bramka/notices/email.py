@@ -28,6 +28,15 @@ _POLICY = SMTP.clone(cte_type="7bit")
 class Email(Channel):
     """A channel that sends each notice as plain text through an SMTP server.
 
+    The notices about one call form one thread. Certificates are verified, and a recipient whom the server refuses for
+    good is logged and left out. A mail program may turn an address in an argument into a link, and only the first link
+    in a mail is Bramka's.
+
+    For Microsoft 365 and Gmail, give `access_token`, and Bramka signs in with XOAUTH2. For Microsoft 365 the server is
+    `smtp://smtp.office365.com`, the token's scope is `https://outlook.office365.com/.default`, and the application
+    needs the permission `SMTP.SendAsApp` and access to the sender's mailbox. A library such as `azure-identity` fetches
+    and caches such tokens.
+
     Args:
         server: `smtp://user:password@host:587` or `smtps://host`, with the user and password percent-encoded.
         sender: The address that the mail is from.

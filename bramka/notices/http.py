@@ -57,6 +57,10 @@ class _Endpoint(Channel):
 class Webhook(_Endpoint):
     """A channel that posts each notice as JSON, signed as Standard Webhooks says. It needs `bramka[notices]`.
 
+    Make a secret with `echo whsec_$(openssl rand -base64 32)`, and verify each post with any Standard Webhooks library.
+    The body has the event's `type`, its `timestamp`, a `title` and a `text` for people, the `link` to the inbox, and
+    the whole audit record as `data`. Its text comes from models and tools, so escape it before you show it.
+
     Args:
         url: Where to post. It is kept out of logs.
         secret: `whsec_` and at least 24 random bytes in base64. The receiver verifies each post with it.

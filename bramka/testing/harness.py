@@ -30,6 +30,9 @@ _PATIENCE = timedelta(seconds=60)
 class Harness:
     """A Temporal dev server, a worker in this process and a temporary store, for the length of an `async with`.
 
+    It uses the `temporal` program as `bramka dev` does, and may download it the first time. Harnesses that share a
+    server do not meet, because each has its own task queue and store. `approval` waits for up to 60 seconds.
+
     Args:
         agents: The agents to serve.
         temporal: A Temporal client, to share one server between tests.

@@ -55,6 +55,19 @@ def activity_tool(
 ) -> Tool:
     """Make a tool of an existing Temporal activity, which stays on the worker that serves it.
 
+    Each call starts a small workflow, whose id is `bramka-` and the call's id, and which gives the activity one
+    attempt. If Bramka's worker dies, the next one joins that attempt. A read, or an `idempotent` tool, gets up to three
+    attempts, and its `activity.info().workflow_id` serves as the idempotency key. A parameter of type `ToolContext`
+    gets the call's context.
+
+    The call is `failed` if the activity fails with a type in `tool_errors` or with a non-retryable `ToolError`, or if
+    no worker takes it within half of `timeout`. It is `unknown` after any other failure, or if no answer comes in three
+    times `timeout`. If the activity reports that nothing happened after Bramka's worker has died, the call is `unknown`
+    until five minutes after `timeout`.
+
+    Temporal forgets a workflow id when the namespace's retention has passed. So an ungated call could run again if its
+    worker dies during the call and no other starts for that long.
+
     Args:
         activity: An `@activity.defn` function or method. Its hints and docstring describe the tool.
         risk: The tool's class.

@@ -27,6 +27,9 @@ def AskPerson(
     A question waits as an approval does, with the same policy, timer, notices and record. A person gives the verdict
     `answer`, and their text is the tool's result.
 
+    A question has up to 4,000 characters. A person answers it in the inbox, with `bramka answer` or with
+    `Client.answer`, or denies it. An answer approves no call.
+
     Args:
         approval: Who may answer, and by when. The fields that it states replace those of the agent's policy.
         description: Tells the model when to ask.

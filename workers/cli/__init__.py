@@ -67,6 +67,7 @@ def _refuse_repeats(command: Any, ctx: Any, args: list[str]) -> None:
 app = typer.Typer(
     cls=_Commands,
     no_args_is_help=True,
+    rich_markup_mode="markdown",  # So that a paragraph is wrapped to the terminal, and not where its docstring is.
     add_completion=False,
     pretty_exceptions_enable=False,
 )

@@ -63,7 +63,7 @@ def add_denial(
     by: shell.By = None,
     ahead: Annotated[bool, typer.Option("--ahead", help="Accept an agent or tool that is not deployed yet.")] = False,
 ) -> None:
-    """Refuse a tool in all runs, approved or not. '*' '*' stops every call."""
+    """Refuse a tool in all runs, approved or not. `'*' '*'` stops every call."""
     from bramka.core.gate.call_record import Denial
     from bramka.store import Store, denials
     from bramka.workers.cli import served

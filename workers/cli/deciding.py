@@ -28,7 +28,11 @@ def pending(
     tenant: shell.OfTenants = None,
     as_json: shell.AsJson = False,
 ) -> None:
-    """List the approvals and questions that wait, by deadline."""
+    """List the approvals and questions that wait, by deadline.
+
+    Under a call's arguments come its facts and the source of each value. Alerts, facts that have changed, a customer's
+    later messages and doubtful values come first, in red.
+    """
     from bramka.store import Tx, visible
     from bramka.workers.cli import views
 

@@ -57,7 +57,12 @@ def prune(
     comment: shell.Comment = "",
     yes: Yes = False,
 ) -> None:
-    """Erase the content of old runs. The audit chain stays."""
+    """Erase the content of old runs. The audit chain stays.
+
+    It removes what `bramka erase` does, but leaves saved skills. A newer run that continues an old one keeps its copy
+    of the conversation until it is that old itself. If a history in Temporal cannot be deleted, it says so, exits with
+    0 and tries again the next time.
+    """
     from bramka.store import erasure_search
 
     if delete_memories and keep_memories:
@@ -116,6 +121,22 @@ def erase(
     """Erase the content of runs, or of one customer.
 
     A run takes with it those that continue it, since they hold a copy of its conversation.
+
+    It exits with 0 once all that matched is erased, by this command or an earlier one. It exits with 1 if nothing has
+    ever matched, a run was skipped or a history is left, and running it again finishes the rest. It skips a run that is
+    still going, or whose unanswered call may yet finish. If the runs of several tenants match, you must choose among
+    them. A value that differs only in letter case, spaces or Unicode form is named and left alone.
+
+    It deletes the run's histories in Temporal, which needs the right to list and delete workflows and can take a
+    minute. In SQLite it then rewrites the file, which needs free disk of up to twice its size and makes workers wait,
+    so erase many runs with one command.
+
+    An erased run cannot go on. Its unknown call still bars an identical one and can still be resolved, but without its
+    arguments or its `reconcile` function. A later erasure without `--keep-evidence` removes that evidence too.
+
+    A broken audit chain stays broken. A sound chain of release 0.1.0 is linked afresh, and `old_head` in its
+    `run.erased` record is the last hash that it had. A run that 0.1.0 erased still has its evidence, which you can
+    remove by its id or with `bramka prune`.
     """
     if bool(runs) == bool(pairs):
         raise typer.BadParameter("give either runs, or --under NAME=VALUE.")

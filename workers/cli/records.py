@@ -67,7 +67,21 @@ def audit(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe in a spreadsheet.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Check the hash chains. Exit 1 if one is broken.")] = False,
 ) -> None:
-    """Show, export or verify the audit log, oldest first."""
+    """Show, export or verify the audit log, oldest first.
+
+    The run `store` stands for the changes that belong to no run. If a workflow id was reused, it shows the newest run
+    and names the keys of the others. A time is in UTC unless it has an offset. Across runs, the order is by the
+    workers' clocks.
+
+    The default view leaves out the fields that a run's records repeat, and `--json` prints each record whole. With
+    `--under` it adds the run's masked `context`, which you must leave out when you check a hash.
+
+    `--csv` writes UTF-8 with a byte-order mark, and has the uncommon fields as JSON in `other`. A cell that starts with
+    `=`, `+`, `-` or `@` gets an apostrophe in front, and control characters are spelt out.
+
+    `--verify` finds a record that was altered, removed or moved, a chain that was cut short or removed, and content
+    that is gone with no erasure on record. It names the first broken record of each chain.
+    """
     from bramka.store import audit
     from bramka.workers.cli import audit_views
 
@@ -161,7 +175,16 @@ def runs(
 def stats(
     agent: OfAgent = None, tenant: shell.OfTenants = None, since: Since = None, as_json: shell.AsJson = False
 ) -> None:
-    """Steps, tokens, stops and approval fatigue, by agent."""
+    """Steps, tokens, stops and approval fatigue, by agent.
+
+    Percentiles are by nearest rank, and erasure changes no figure. Steps are counted in turns that have ended, and
+    tokens in runs that have ended. After 20 completed turns it suggests a step limit of 1.5 times their p99, which is
+    too low if many turns reach the limit.
+
+    For each gated tool and each tenant, it counts the calls that were asked about, allowed and amended, and the time to
+    decide. A tool is called rubber-stamped after 10 approvals with no denial or amendment, if nine in ten took 10
+    seconds or less.
+    """
     from bramka.store import stats
     from bramka.workers.cli import stats_view
 

@@ -64,7 +64,24 @@ def replay(
     ] = None,
     as_json: shell.AsJson = False,
 ) -> None:
-    """Put recorded runs to the prompts and models in this code, with recorded results. No tool runs."""
+    """Put recorded runs to the prompts and models in this code, with recorded results. No tool runs.
+
+    It needs no Temporal server and only reads the store. A recorded result answers a call of the same tool with the
+    same values, and a run diverges at a call that has none. A chat gets its recorded messages whatever the agent
+    answers. Schemas, `offered` rules and guardrails are today's, and other rules are not asked. A run is skipped if it
+    was erased, or if the agent now lacks a guardrail that it had. The words of answers are not compared. It counts
+    these findings:
+
+    - `proposed_approved` and `avoided_denied` agree with what approvers decided.
+    - `proposed_denied` proposes what was denied or amended, which is worse only with `--strict`.
+    - `dropped_approved` and `dropped_unasked` leave out an effect, and `new` proposes one that has no recorded result.
+      Each makes the run worse.
+    - `unreached` is a decided call that comes after the run diverged.
+
+    It also exits with 1 if a replay failed, no run could be replayed, or it reached `--max-cost`, which steps under way
+    can exceed. After an interruption, run it again in the same folder. It keeps its progress, with no content, in
+    `.bramka/`, and starts afresh if your code has changed.
+    """
     from bramka.core.base.errors import DefinitionError
     from bramka.store.recordings import Selection
     from bramka.workers.rehearsal.replay import Plan

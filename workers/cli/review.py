@@ -28,7 +28,21 @@ def pin(
     check: Annotated[bool, typer.Option("--check", help="Write nothing. Exit with 1 if anything differs.")] = False,
     as_json: shell.AsJson = False,
 ) -> None:
-    """Pin MCP tools, prompts and skills in bramka.lock."""
+    """Pin MCP tools, prompts and skills in bramka.lock.
+
+    It starts the app's servers, and writes the lock beside the app. If a listed tool is missing or unusable, it writes
+    nothing. A folder has one lock, so for several apps in one folder, pin a module that imports all of their agents. A
+    worker reads the lock once, from beside the app, beside the modules that define its agents, or in the working
+    folder. With no lock, `bramka dev` takes whatever the source offers.
+
+    The lock is JSON with sorted keys, `{"version": 1, "pins": {NAME: {"definition", "sha256"}}}`. It holds each
+    definition whole, so that a review shows the words that changed, and binary or long files by their hash. `sha256` is
+    the hash of `definition` as JSON with sorted keys, no spaces and ASCII escapes. Line ends and a byte-order mark
+    change nothing.
+
+    A pin covers what a server says about a tool and not what the tool does, so pin the server's version in its command.
+    Results and resources are not pinned, and a description that varies with the date cannot stay pinned.
+    """
     from bramka.activities import pinning
     from bramka.core.base.errors import SetupError
     from bramka.core.definitions.lock import changes
@@ -79,6 +93,20 @@ def check(
 
     Exits with 1 if a question is unanswered, or if a listed tool would be withheld. With --open-runs, it exits with 1
     if a run or an approval would be stranded.
+
+    It starts the app's MCP servers and reads the store if there is one. It calls no tool and no model, and needs no
+    Temporal server. It warns in these cases:
+
+    - One turn in ten reaches the step limit, or the agent has more than 20 tools.
+    - A policy names no approver or group, or an allowance has no quota.
+    - A credential has a grant that no tool needs, lacks one that a tool needs, or was reviewed over a year ago.
+    - One tool reads outside text while one can send data out without approval. It knows only of outside text that comes
+      through tools, so also count a customer's message in the task.
+    - There is something to pin, and no lock.
+
+    A JSON finding has `agent`, `topic`, `level`, `tools` and `text`. With `--open-runs` it enters your lifespan in
+    order to ask your rules, and each line has `workflow_id`, `agent`, `tenant`, `approval_id`, `tool`, `fate`,
+    `stranded` and `detail`.
     """
     from bramka.core.records.review import review
     from bramka.workers import apps

@@ -47,6 +47,13 @@ def run(
     """Give an agent a task, and decide its calls here.
 
     Progress and questions go to stderr, and the answer to stdout. Ctrl-C cancels the run.
+
+    At each approval, type `y`, `n`, or `n` and a comment. At the end of the input nothing is decided, and the approval
+    waits for someone else. An answer that comes too late is not applied to the next approval. A pipe's answers are
+    taken in order, so `yes | bramka run` approves every call unseen, unless the policy needs signed decisions.
+
+    It exits with 0 if the run's status is `completed`, even if a call was denied, with 130 after Ctrl-C, and otherwise
+    with 1. In a pipe the answer is exact, in UTF-8, and a structured one is JSON. `--json` prints the whole result.
     """
     start = {
         "agent": agent,
@@ -76,6 +83,9 @@ def chat(
     """Talk with an agent, and decide its calls here.
 
     Each line is a message, also while a call waits. Ctrl-D ends the chat, and Ctrl-C cancels it.
+
+    At an approval's prompt, a line that is neither yes nor no is sent as a message. From a pipe, a line is read once
+    the last one has been answered.
     """
     start = {
         "agent": agent,

@@ -38,7 +38,9 @@ def dev(
 ) -> None:
     """Start a local Temporal, its UI, a worker and the inbox.
 
-    Runs are kept between starts, in a folder beside the store.
+    Runs are kept between starts, in a folder beside the store. To start afresh, delete both. Everything listens on
+    loopback, and the inbox needs the extra `bramka[inbox]`. Your code is not reloaded, so restart the command after a
+    change. If a call is under way, stopping can take some 20 seconds, and its result is kept.
     """
     from contextlib import AsyncExitStack
 
@@ -88,6 +90,13 @@ def worker(
     """Serve every agent in a file or module.
 
     SIGTERM or Ctrl-C lets the calls under way finish. A second one stops at once.
+
+    It prints a line that starts with `Serving` when it is ready, and logs to stderr. It creates or migrates the store
+    if its role may.
+
+    `/healthz` answers 200 while the worker's event loop does. `/readyz` answers 200 if the worker is serving, and
+    Temporal and the store each answer within 2 seconds. It answers 503, with the reason, if not, if the store takes no
+    writes, or if a SQLite store's disk has under 1 MB free.
     """
     import asyncio
 
@@ -107,7 +116,15 @@ def worker(
 
 @commands.command("search-attributes", rich_help_panel=shell.REVIEW)
 def search_attributes() -> None:
-    """Register the attributes that find runs in Temporal."""
+    """Register the attributes that find runs in Temporal.
+
+    There are four, of type `Keyword`: `BramkaAgent`, `BramkaTenant`, `BramkaWaitingTool`, and `BramkaPhase`, which is
+    `working`, `waiting` or `idle`. A terminated run keeps its last phase, so find waiting runs with `BramkaPhase =
+    'waiting' AND ExecutionStatus = 'Running'`.
+
+    Runs work without them, and look for them once, as they start. Do not remove them while runs are open, because
+    Temporal stalls a run that sets an attribute that it does not know.
+    """
     import asyncio
 
     from bramka.activities.search_attributes import register

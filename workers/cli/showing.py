@@ -38,7 +38,11 @@ def show(
     under: Under = None,
     as_json: shell.AsJson = False,
 ) -> None:
-    """Show a run as observation, plan, tool and result."""
+    """Show a run as observation, plan, tool and result.
+
+    Everything is masked, and long texts are cut at 4,000 characters. Effects from before a reset come last. If a
+    workflow id was reused, it shows the latest run. With `--under` and no run, it shows every run that matches.
+    """
     from bramka.store import Store, listing
 
     if run is None and not under:

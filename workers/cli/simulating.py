@@ -41,7 +41,22 @@ def simulate(
     ] = False,
     as_json: shell.AsJson = False,
 ) -> None:
-    """Put recorded calls through the policy in this code. No tool runs, and nothing is written."""
+    """Put recorded calls through the policy in this code. No tool runs, and nothing is written.
+
+    It needs only the store. Rules see each call's context, sources and earlier calls as they were. Without `--live`,
+    the recorded facts are used. If a `check`, `classify`, `approval` or `offered` rule touches `deps`, its recorded
+    answer stands, and if any other rule does, the call is not judged. Nor is a call of an erased run, or one that needs
+    facts that were not kept. A rule that reads a clock, a global or a file gets today's answer.
+
+    It makes these assumptions:
+
+    - The model proposes what it proposed, whatever the new answers are.
+    - Quotas are counted in recorded time, from one period before `--since`. Other agents' calls still fill the quotas
+      that they share.
+    - A call that would now be allowed succeeds, and spends its quota and its business key.
+    - A call that would now be asked about gets its recorded verdict, or is approved if it ran unasked.
+    - Standing denials, suspensions and unknown calls hold when they really did.
+    """
     import gc
     from contextlib import closing
 

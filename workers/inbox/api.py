@@ -1,4 +1,14 @@
-"""The JSON API. It takes personal tokens and never cookies, so no other site can make a browser call it."""
+"""The JSON API. It takes personal tokens and never cookies, so no other site can make a browser call it.
+
+Send a token as `Authorization: Bearer TOKEN`. The OpenAPI description, with every answer's fields, is at
+`/api/openapi.json`. A list is `{"items", "next"}` with up to 50 items, and you pass `next` as `after` until it is
+`null`. An error is `{"detail"}`. A request can have 256 kB, and a comment 10,000 characters. After a 503, send a
+decision again, because a repeat changes nothing.
+
+Lists come from an index that the inbox keeps in the store. After an upgrade or a long stop, the history, the runs and
+the overview answer 503 until it has caught up. One inbox sends decisions to one Temporal namespace. `GET /healthz`
+needs no token, and answers 200 if the store does.
+"""
 
 from typing import Annotated
 

@@ -28,6 +28,12 @@ class Limits(Strict):
 
     A duration is a `timedelta`, a number of seconds, or text such as `"10m"` or `"2 days"`.
 
+    Budgets are checked before each step. The step that crosses one is finished and its calls are carried out, so a run
+    can go over by one step. Summaries, reflections and classifiers count towards every budget but `steps`. A request
+    that failed is not counted, and one with no reported usage is estimated at a token for every three bytes. Reads that
+    run side by side count once in `working_time`. After a reset, the counts are those of the point that the run was
+    reset to.
+
     Attributes:
         steps: Model calls in a turn.
         approvals: Requests for a person's decision in a turn.

@@ -119,6 +119,10 @@ class Hosting:
 class Model(ABC):
     """A language model, as an agent uses it. Subclass this for a provider that `bramka.models` lacks.
 
+    To propose calls, return a `Reply` with `calls` and `stop=Stop.CALLS`. Their results come in the next request as
+    `Observations`. To stream, set `streams`, and pass each piece of text to `request.stream.write` whenever the request
+    has a stream. Readers are corrected if the returned `Reply` differs.
+
     Attributes:
         name: The model's name, for records, traces and prices.
         context_window: How many tokens a request and its reply may hold together, where that is known.

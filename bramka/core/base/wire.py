@@ -1,4 +1,13 @@
-"""The public JSON of workflows, queries and signals. Fields may be added; none is removed or renamed."""
+"""The public JSON of workflows, queries and signals. Fields may be added; none is removed or renamed.
+
+Ignore fields that you do not know, and treat ids as opaque. Times are RFC 3339 in UTC, and a duration is ISO 8601 or a
+number of seconds. An input is one JSON object of at most 1,000,000 bytes, in which an unknown field is an error.
+
+A run that cannot work, as with bad input or a rejected API key, fails with a non-retryable application error. If it had
+begun, the error's first detail is its result. Queries need a live worker. A signal cannot answer, so `bramka audit RUN`
+shows why a decision changed nothing. Other workflow types, and the activities and queries whose names hold `bramka`,
+are internal.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -37,11 +46,19 @@ class Outcome(StrEnum):
     """How a call ended. `failed` means that nothing happened, and `unknown` that it may have."""
 
     DONE = "done"
+    """The tool ran and returned."""
     FAILED = "failed"
+    """The tool said that nothing happened."""
     UNKNOWN = "unknown"
+    """The tool started, and may or may not have done its work."""
     DENIED = "denied"
+    """It never started, because a person said no."""
     EXPIRED = "expired"
+    """It never started, because nobody decided in time."""
     REFUSED = "refused"
+    """It never started, because it was withdrawn, or because of its arguments, a rule, a limit, a business key, a
+    standing denial, or a start key that was used with other input.
+    """
 
 
 class Verdict(StrEnum):
@@ -91,9 +108,15 @@ def as_json(**fields: object) -> JsonObject:
 
 class Start(Strict):
     agent: Name
+    """The agent's name."""
     triggered_by: str | None = Field(default=None, max_length=1000)
+    """Who or what it is for, for the approver and the record, in up to 1,000 characters. By default it names the parent
+    workflow.
+    """
     context: JsonObject | None = None
+    """Trusted data for tools and rules. The model does not see it."""
     tenant: Tenant | None = None
+    """Whose run it is, in up to 256 characters with no `*`, comma or control character. It is compared exactly."""
     starter: Name | None = None
     """The person behind it. It can only bar an approver, so it needs no proof."""
     key: str | None = Field(default=None, min_length=1, max_length=1000)
@@ -106,9 +129,14 @@ class Start(Strict):
 
 
 class RunInput(Start):
+    """What starts an agent's run."""
+
     task: str
+    """The first message. It may be blank only in a chat."""
     limits: Limits | None = None
+    """The limits to tighten for this run."""
     chat: bool = False
+    """Whether the run waits for another message after each answer."""
     continue_from: str | None = Field(default=None, min_length=1, max_length=1000)
     """The workflow id of an ended run, whose conversation this one starts with."""
 
@@ -120,8 +148,12 @@ class RunInput(Start):
 
 
 class CallInput(Start):
+    """What starts one call of an agent's tool, with no model."""
+
     tool: Name
+    """The tool's name."""
     arguments: JsonObject
+    """The tool's arguments."""
     stored_arguments: Name | None = None
     """The id under which `Client` has put the sensitive ones in the store."""
     rationale: str | None = None
@@ -172,6 +204,10 @@ class NotRun(Frozen):
 
 class RunResult(Frozen):
     """How an agent's run ended, and what it did.
+
+    Treat a status that you do not know as a stop. The lists hold the latest 5,000 effects and 1,000 calls that did not
+    run. Their arguments, results and reasons are empty if the agent has `previews=False`, and are cut to previews once
+    they pass 200,000 bytes in all.
 
     Attributes:
         status: `completed`, or why the run stopped.
@@ -301,12 +337,24 @@ class PendingApproval(Stored):
 
 
 class Decision(Strict):
+    """A person's decision on one approval.
+
+    It is malformed if it has an unknown field, or if its `digest` or `arguments` are not the call's. Send either of
+    those to make sure that you decide on what you showed.
+    """
+
     approval_id: Name
+    """The approval, as the `pending` query gives it."""
     verdict: Verdict
+    """What they decide."""
     approver: Name
+    """Who decides."""
     comment: str | None = None
+    """Why, for the model and the record. For `answer`, it is the answer."""
     token: str | None = Field(default=None, max_length=16_000)
+    """Signs the decision, which a policy that lists approvers or groups needs."""
     digest: str | None = None
+    """The digest that the `pending` query gave."""
     arguments: JsonObject | None = None
     """For `amend`, the changed ones. Otherwise they are, with `digest`, what the sender believes the call to be."""
     stored_arguments: Name | None = None
@@ -316,34 +364,50 @@ class Decision(Strict):
 
 
 class ChatMessage(Frozen):
+    """A user's message to a chat."""
+
     text: str = Field(pattern=r"\S", max_length=MAX_INPUT_BYTES)
+    """What they say, in up to 1 MB."""
     id: str | None = Field(default=None, min_length=1, max_length=256, exclude_if=not_)
     """The sender's own name for it. A chat hears an id once."""
 
 
 class Withdrawal(Strict):
+    """Takes back a call that has not started. It needs no right to decide."""
+
     approval_id: Name
+    """The call's approval."""
     reason: str | None = None
+    """Why, for the model and the record."""
     by: Name | None = None
-    """The sender's own claim."""
+    """Who withdraws it, which is the sender's own claim."""
     request_id: str | None = Field(default=None, max_length=128)
+    """The sender's own name for this signal, under which its receipt is stored."""
 
 
 class ReceiptStatus(StrEnum):
     """What became of a decision. Only `accepted` and `counted` change anything."""
 
     ACCEPTED = "accepted"
+    """It decided the approval."""
     COUNTED = "counted"
     """A valid approval that leaves the quorum short."""
     QUEUED = "queued"
     """Temporal has the decision, and no worker has judged it yet."""
     ALREADY_DECIDED = "already_decided"
+    """An earlier decision had closed the approval."""
     EXPIRED = "expired"
+    """Temporal recorded it after the deadline."""
     CANCELLED = "cancelled"
+    """The approval had been cancelled."""
     REPEATED = "repeated"
+    """This person has approved already, or this token was sent before."""
     UNAUTHORISED = "unauthorised"
+    """It is not signed, was altered, has a revoked key, or comes from someone who may not decide."""
     UNKNOWN_APPROVAL = "unknown_approval"
+    """The run has no such approval."""
     MALFORMED = "malformed"
+    """It has the wrong shape or an unknown field, or its `digest` or `arguments` are another call's."""
     REFUSED = "refused"
     """An amendment that may not run. The approval stays open."""
 

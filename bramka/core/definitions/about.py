@@ -29,6 +29,11 @@ class Credential(Strict):
 class About(Strict):
     """A tool's answers for `bramka check`. `None` is unanswered, and an empty list is "none".
 
+    Every tool needs `credentials`, `customer_data` and `reads_outside_text`. One that is not a read also needs
+    `changes` and `owner`, one with credentials needs `uses`, and one that can run without approval needs
+    `sends_data_out`. A toolkit's answers hold for all of its tools, unless a tool states its own. Unless you say
+    otherwise, an MCP server reads outside text, and a remote one sends data out.
+
     Attributes:
         changes: What state it changes.
         owner: Whose state that is.

@@ -33,6 +33,9 @@ def as_amount(value: object) -> Decimal | None:
 class Quota:
     """How much may run unasked over a period. It is counted apart for each tenant.
 
+    An amount is reserved as its call is admitted, so racing calls cannot exceed the total. It stays spent if the call
+    ends as `done` or `unknown`, and is given back otherwise. A call that a person approves takes nothing from it.
+
     Attributes:
         name: Tools that name the same quota share it, across agents too.
         total: The most that the amounts may add up to, or a rule that returns it.
@@ -64,8 +67,21 @@ class Quota:
 class Allowance:
     """Lets a gated tool's small calls run unasked. Any other call, and any doubtful one, asks a person.
 
+    It is for a tool of class `IRREVERSIBLE` or `CRITICAL`. A call runs unasked if its amount is above zero and at most
+    `each`, and every quota has room. A call asks, however small it is, in these cases:
+
+    - One of the allowance's rules raises, hangs, or returns something other than a finite number above zero.
+    - One of the call's facts is an `Alert`, or the call is an amendment.
+    - A call of this tool was denied, withdrawn or left to expire earlier in the run.
+    - A denied sample has suspended the allowance for this agent and tenant.
+    - The run began before the tool had an allowance.
+
+    An allowed call keeps its class, and must still pass `check`, `once`, `per_turn` and the standing denials. Its audit
+    record has the allowance's terms and what was left of each quota. If a deploy changes a limit that is a plain
+    number, an open run keeps the lower one.
+
     Attributes:
-        amount: A rule that returns the call's size, in any unit.
+        amount: A rule that returns the call's size, in any unit. To count calls, return 1.
         each: The largest amount that runs unasked, or a rule that returns it.
         quotas: The call runs unasked only while every one has room for it.
         when: A rule that narrows it further. It must return `True` for the call to run unasked.

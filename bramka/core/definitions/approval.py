@@ -17,6 +17,11 @@ class Approval(Strict):
 
     Give one to an agent, to a tool, or to both. On a tool, the fields that it states replace the agent's.
 
+    Names are compared without letter case. With no approvers or groups, whoever can signal the run may decide under any
+    name, so `self_approval=False` then guards only against mistakes. A duration is a `timedelta`, a number of seconds,
+    or text such as `10m`, `1h 30m`, `90 days` or `PT10M`. A month is 30 days. `10:00` and `1M` are refused, because
+    each could mean two things.
+
     Attributes:
         timeout: After this the approval expires, and the call does not run.
         approvers: People who may decide. With approvers or groups, every decision must be signed.
@@ -27,7 +32,8 @@ class Approval(Strict):
         remind_after: When to send a reminder.
         escalate_after: When the members of `escalate_to` may decide too.
         escalate_to: The group that may decide after `escalate_after`.
-        start_within: An approved call that could not start within this time does not run.
+        start_within: An approved call that could not start within this time does not run. Waiting for a decision on an
+            earlier call of its step does not count.
 
     Raises:
         DefinitionError: A value is out of range. A policy that cannot be met raises it when its agent is defined.

@@ -30,6 +30,9 @@ class FinishedCall:
 class Call:
     """A proposed call, as a tool's rules see it. The agent's rationale is not here, by design.
 
+    Sources are traced by whole words and numbers, without letter case, and a tool's error is not a source. `true`,
+    `false`, `null` and blanks have none. Past 200 values in one call, an argument counts as the model's.
+
     Attributes:
         tool: The tool's name.
         arguments: Validated, with defaults filled in. Each rule gets its own copy.
@@ -38,7 +41,7 @@ class Call:
         deps: What the agent's `lifespan` yielded in this worker.
         sources: Where each argument's value first appeared, by its path, such as `items.0.sku`: `context`, `message`,
             `result:TOOL`, `approver` for an amended value, or `model` for nowhere.
-        earlier: This run's calls that have ended, oldest first.
+        earlier: This run's calls that have ended, oldest first. Refused and failed ones are there too.
 
     Example:
         >>> def looked_up(call: Call) -> str | None:

@@ -59,6 +59,15 @@ class Origin(NamedTuple):
 class Egress(Strict):
     """Where an agent's HTTP tools and remote MCP servers may connect. By default that is nowhere.
 
+    For each request and each redirect, Bramka checks the host, resolves it once, checks every address, and connects to
+    an address that it has checked. No policy can allow a link-local, multicast or known cloud metadata address. TLS is
+    verified against the name, so set `SSL_CERT_FILE` for a private authority. A tool whose own host is not listed is
+    withheld, and the audit log says why.
+
+    The policy limits where data can go, and not what goes there. It does not bind your own Python code, a stdio MCP
+    server, the model's API or notices. Only `hosts` and `networks` apply to a remote MCP server. `*.example.com` does
+    not cover `example.com` itself, and a listed IP address needs no entry in `networks`.
+
     Attributes:
         hosts: Such as `api.example.com`, `*.example.com` or `http://billing.internal:8080`. A bare name means HTTPS on
             port 443.

@@ -50,6 +50,28 @@ def tool(
     is hidden from the model. The function may be sync or async, a generator, a bound method, a partial or a callable
     object. A rule, below, is a sync or async function of a `Call`.
 
+    The tool gets the validated arguments read back from JSON, so a validator must accept its own output unchanged. An
+    unknown tool or invalid arguments go back to the model as an error. Some signatures need care:
+
+    - The model can neither see nor replace what a `functools.partial` has bound.
+    - A generator runs to its end within the call, and the result is the list of what it yielded. A parameter of type
+      `Iterable` gets a list.
+    - A `Decimal` or an `int` gets every digit that the model wrote, and a `float` is rounded before anyone sees it. A
+      parameter of type `Any` gets a number with more digits than a float holds as text.
+    - A default that its type refuses, as in `note: str = None`, is not shown to the approver, and the tool gets it.
+    - A pydantic model is a patch if it has no required field, or has a field whose default is `None`. The fields that
+      the model leaves out of a patch stay unset and are not shown, so `model_dump(exclude_unset=True)` gives just the
+      changes. In any other model, defaults are filled in and shown.
+    - A hint that is imported under `TYPE_CHECKING` is refused, because it could hide a `Sensitive` mark. So is a field
+      that could not be read back from JSON, and a `ToolContext` or a lazy iterable inside another type.
+
+    The model gets a returned string as it is. Models, dataclasses, mappings, database rows and iterables become JSON,
+    in which a `Decimal` is text. Any other object becomes its `str()`, and its attributes are not read, because they
+    can hold credentials.
+
+    A call that times out is left running, and if it returns, that is its outcome. An async one is cancelled five
+    minutes after its timeout. A call that was refused, was denied or expired does not count towards `per_turn`.
+
     Args:
         risk: The tool's class, which decides whether a call needs approval. It must be given.
         name: 1 to 64 ASCII letters, digits, underscores and hyphens. By default, the function's.
@@ -64,11 +86,14 @@ def tool(
             time that the call would run, a person is asked again. It raises `ToolError` to refuse the call.
         editable: The arguments that an approver may correct.
         offered: A function of the `ToolContext` that says whether the model gets this tool. It is asked once a turn.
+            If it raises, the tool is left out. A tool that is not offered cannot be used by a gated call either.
         check: A rule that returns why the call is refused, or `None`. It runs before anyone is asked, and again before
             the call.
-        classify: A rule that returns this call's class.
+        classify: A rule that returns this call's class, which cannot be `READ` for a tool that changes state. The limit
+            for a turn follows the declared class.
         summary: A rule that returns one line for the approver. It gets the masked arguments.
         once: A rule that returns a business key. One call of this tool runs for each key, across a tenant's runs.
+            A key is text, a whole number, a UUID, or a tuple of those.
         reconcile: Given the `ToolContext` and the `Call` whose outcome is unknown, it asks the outside system. It
             returns the result, or `None` if it cannot tell, or raises `ToolError` if the call never happened.
         polls: Whether the same call with the same result is normal for this tool, and is not circling.

@@ -22,6 +22,10 @@ Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 class Price(Strict):
     """What a model charges, in US dollars for a million tokens. A reply in fast mode costs twice these rates.
 
+    Without one, the price comes from the `genai-prices` catalogue, by the model's name and its host. Claude behind a
+    gateway that the catalogue does not know has Anthropic's price, and any other model on an unknown host has none. The
+    catalogue lags behind new models, and it counts OpenAI's 12-hour cache writes as ordinary writes.
+
     Attributes:
         input: The rate for input.
         output: The rate for output, reasoning included.

@@ -47,6 +47,19 @@ class Learner(Protocol):
 class Compaction:
     """Replaces the conversation so far with a summary when it gets long.
 
+    It happens before a request that would pass the limit, even in the middle of a turn. It also happens when the
+    provider says that a request is too long, or cuts a reply off at the end of the context. A request's size is the
+    provider's count for the step before, plus one token for every three bytes added since.
+
+    A compaction makes one extra model request. The model then gets a note with the summary, the latest steps as quoted
+    text, the task, the message that began the turn, and counts of the effects and denials so far. Up to 50 of the
+    latest effects and denials are listed too. Old replies are not sent as replies, because providers sign their
+    reasoning over all that came before it.
+
+    A result that takes more than about a third of the room is cut in the middle, and images are dropped. If the summary
+    is refused, or its model stays unavailable for two minutes, the run goes on with the summary before. If the request
+    is still too long, the note is halved up to three times, and then the run ends as `context_full`.
+
     Attributes:
         tokens: The size of request at which it does so, if that comes before four fifths of the context window.
         model: Writes the summary. By default the agent's own model does.
@@ -66,6 +79,10 @@ class Compaction:
 @dataclass(frozen=True, kw_only=True)
 class Reflection:
     """Has a model judge each draft answer against the task and the results, and send it back if it falls short.
+
+    After a critique the agent may call more tools, through the same gate. Reflection guarantees nothing: a draft also
+    stands unjudged when no budget is left to redo it, and when the judge fails or gives no verdict. For a check that
+    must hold, use a guardrail.
 
     Attributes:
         rounds: How many drafts can go back in a turn. The next one stands unjudged.
@@ -91,6 +108,16 @@ class Reflection:
 @dataclass(frozen=True, kw_only=True)
 class Thinking:
     """How an agent keeps its context, checks its answer and stops. With the defaults, a step is one model request.
+
+    A `window` moves only when a turn starts and drops whole turns, so it does not bound one long turn. It makes no
+    model request, but each move misses the provider's prompt cache, and the kept turns lose their signed reasoning.
+
+    `confidence` tells the model to end each answer with a line such as `Confidence: 0.9`, which is taken off. An answer
+    without that line goes back as an invalid one does. The number is the model's own claim, is not calibrated, and has
+    no bearing on the gate.
+
+    A `stop` rule gets a `Situation`, and never the model's text. One that raises, or takes over 20 seconds, stops the
+    run.
 
     Attributes:
         window: The model gets only this many of a chat's latest turns, the current one included.

@@ -102,6 +102,18 @@ class SigningKey:
     ) -> str:
         """Make the `token` of one decision. `Client.decide` does this for you.
 
+        The token is a JWT, signed with EdDSA, ES256 or RS256. It does not count if its key has been revoked by the time
+        a worker judges it. To make one in another language, give it these fields:
+
+        - The header's `kid` is the first 16 hex digits of the SHA-256 of the public key in DER.
+        - `aud` is `bramka`, and `sub` is the decision's `approver`.
+        - `workflow_id`, `approval_id` and `digest` are as the `pending` query gives them, and `verdict` is the
+          decision's.
+        - For `amend`, `arguments` and `stored_arguments` are exactly the decision's. Leave out the one that it lacks.
+        - `jti` is any unique text. A token is judged once, so a second try needs another.
+        - With a service's key, `groups` lists the approver's groups.
+        - `exp` and `nbf` are optional, and are compared with the time at which Temporal recorded the signal.
+
         Args:
             approval: What is decided.
             verdict: The decision's verdict.

@@ -103,6 +103,10 @@ class _Finder(_Guardrail):
 class PrivacyRouter(_Finder):
     """Once it finds personal data, the run uses only models with `sees_personal_data=True`.
 
+    It looks before any masking, so masked data counts too. From then on, a model that is not marked is skipped in a
+    `Fallback`, and gives way to the agent's model for summaries and reflection. If it is a classifier, the content is
+    blocked. If it is the agent's only model, the run ends as `privacy`.
+
     Attributes:
         kinds: What it finds: some of "email", "iban", "card", "pesel" and "phone". By default, all five.
         regions: Countries, such as "PL", whose phone numbers are found without their country code too.
@@ -119,6 +123,20 @@ class PersonalData(_Finder):
     """Replaces personal data with placeholders that are stable within a run, or blocks what holds any.
 
     A placeholder is turned back into its value only in an argument that is marked `Restored`.
+
+    A placeholder looks like `[EMAIL_3f9a2c1b07]`. It is the same for every spelling of a value, and different in each
+    run. Values are found in JSON escapes too.
+
+    - An `email` is whatever `email-validator` accepts.
+    - A `card` has 13 to 19 digits, starts with 2 to 6, is whole or grouped as on a card, and passes the Luhn check.
+    - An `iban` has its country's layout and check digits. A Polish one is also found without `PL`.
+    - A `pesel` has a valid date and check digit.
+    - A `phone` is valid for `phonenumbers`, with a country code or in one of `regions`.
+
+    Names, postal addresses and disguised values are not found. UUIDs, hashes, dates, times, IP addresses and ids that
+    mix letters and digits are left alone. About one bare long number in ten passes a check by chance, and is masked.
+    The libraries confirm about 200 candidates in a text, and 500 more for each megabyte. Any further candidate is
+    masked if it fits the pattern and the check digits.
 
     Attributes:
         action: "mask" or "block".
@@ -144,6 +162,9 @@ class PersonalData(_Finder):
 @dataclass(frozen=True)
 class BlockedTopics(_Guardrail):
     """Blocks content that holds one of a topic's phrases, or masks the phrase.
+
+    Phrases match across line breaks, and despite zero-width and full-width characters. A paraphrase gets past them, so
+    use a `Classifier` for meaning.
 
     Attributes:
         topics: Each topic's phrases. They match whole words in any letter case, and `*` stands for the rest of a word.
@@ -196,6 +217,13 @@ class BlockedTopics(_Guardrail):
 @dataclass(frozen=True)
 class Classifier(_Guardrail):
     """Your own check: a function that returns `Block`, `Mask` or `None`, or a model that judges by `policy`.
+
+    A function has 20 seconds, and any other return value blocks. If it replaces part of a `Sensitive` value, the rest
+    of that value is no longer recognised.
+
+    A model gets one request for each piece of content, which counts towards the run's budgets. A long text goes in up
+    to 25 overlapping parts, and a longer one is blocked. So is any text if the model gives no verdict, or stays
+    unavailable for two minutes.
 
     Attributes:
         name: What the audit log calls it.

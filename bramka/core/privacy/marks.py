@@ -39,6 +39,19 @@ Sensitive = Mark(
     The value reaches the tool, the model and the store. It is `[masked]` in approvals, history, logs and the audit
     log. A mark that cannot be honoured raises `DefinitionError` when the tool loads.
 
+    A mark holds at any depth, on a dictionary's keys, and under a custom schema or serializer. A returned object's
+    marks hold whatever the return hint says. Once a value has been seen, it is masked wherever it is repeated, in any
+    letter case and however a long number is grouped. Masking has these limits:
+
+    - Nothing can mask a value before it is marked, and Temporal's history holds a preview of each rationale, argument
+      and result. So mark the field where the value enters, or set `Agent(previews=False)`.
+    - A value that was encoded, translated or cut up, such as a card's last four digits, is not recognised.
+    - A value of under four characters is masked only as a whole word.
+    - A marked dictionary's keys are sensitive too. If its values have no type, a key that looks like a field's name,
+      such as `street`, is not. Mark the key's type to cover those.
+    - A model could pass any value off as sensitive in order to hide it. So a number in an unmarked argument is masked
+      only if it has eight digits or more, and the approver is warned wherever an unmarked argument is masked.
+
     Example:
         >>> from typing import Annotated
         >>> Iban = Annotated[str, Sensitive]

@@ -58,32 +58,48 @@ class Search(Strict):
     """Everything that is stated must match."""
 
     q: Annotated[str, StringConstraints(max_length=500), AfterValidator(_few_terms)] = ""
+    """Up to 10 words, all of which must occur, ignoring case and accents. It looks in the first 8,000 characters of
+    ids, triggers, an approval's summary and arguments, and a run's context. Masked values are not searched.
+    """
     agent: _Name | None = None
+    """Only this agent's."""
     tool: _Name | None = None
+    """Only those with this tool."""
     tenant: _Name | None = None
+    """Only this tenant's."""
     after: Annotated[str, StringConstraints(max_length=300)] = ""
+    """The `next` of the page before."""
 
 
 class WaitingSearch(Search):
     risk: Risk | None = None
+    """Only calls of this class."""
     mine: bool = Field(default=False, description="Only those that still lack your approval, and may have it.")
     within: Annotated[int, Field(ge=1, le=10**6)] | None = Field(default=None, description="Minutes to the deadline.")
     order: Literal["deadline", "newest"] = "deadline"
+    """Which come first."""
 
 
 class HistorySearch(Search):
     risk: Risk | None = None
+    """Only calls of this class."""
     mine: bool = Field(default=False, description="Only those that you decided on.")
     state: Literal["approved", "denied", "amended", "answered", "expired", "withdrawn", "cancelled"] | None = None
+    """Only those that closed in this way."""
     since: _Moment | None = None
+    """Only those closed from this date in UTC, time or age, such as `7d`."""
     until: _Moment | None = None
+    """Only those closed before this date, time or age."""
 
 
 class RunSearch(Search):
     under: list[_Pair] = Field(default=[], max_length=MAX_TERMS, description="KEY=VALUE in the context, exactly.")
     status: Annotated[str, AfterValidator(_status)] | None = None
+    """A run's status, or `waiting` for an open approval, or `unknown` for an unknown outcome."""
     since: _Moment | None = None
+    """Only those started from this date in UTC, time or age, such as `7d`."""
     until: _Moment | None = None
+    """Only those started before this date, time or age."""
 
 
 def terms(query: str) -> list[str]:

@@ -42,6 +42,31 @@ _ERROR_LENGTH = 2_000
 class HTTPTool(Toolkit):
     """One HTTP endpoint as a tool. The agent that holds it must list its host in `egress`.
 
+    The request holds the values that the approver saw, and the tool's rules get them as JSON. `None` is `null` in JSON,
+    and is left out of a query or a form. A `PATCH`, or a nested model, sends a `null` only if the call asked for it. A
+    form writes nested values as `a[b]=1`. A `Decimal` is sent as text, and so is a fraction in an answer that has more
+    digits than a float holds.
+
+    A value in the path cannot be blank or only dots, or hold a slash, a backslash, a semicolon or a control character,
+    because many servers decode a path before they route it. Such a call is refused, as is a URL over 16,000 characters.
+
+    The model gets JSON or text, decoded by the answer's byte-order mark or stated charset, and otherwise as UTF-8. It
+    gets only the size and type of a binary answer, and 2,000 characters of an error, which `result` does not filter.
+    Only gzip is accepted as compression. A read follows redirects, and any failure of it is an error result. A call
+    that changes state follows none, because the approval was for this URL, and it has these outcomes:
+
+    - It is `failed` if nothing was sent, or if the status is among `refusals`. If your server can act and then answer
+      4xx, pass a smaller set.
+    - It is `done` after a 2xx, unless there is a `result` and the body does not fit it.
+    - It is `unknown` after any other status, or if no answer comes once the request has begun to leave.
+
+    Credentials are added after the gate and are in no record. They go only to the origin of the tool's URL. If the
+    server repeats one, even in JSON or URL encoding, the model gets `[masked]`, but a shortened or transformed one is
+    not recognised.
+
+    Proxy variables, `.netrc` and cookies are ignored, so the tool does not work where a proxy is the only way out. Each
+    request opens a new connection, because a kept one can die unseen and make the next outcome unknown.
+
     Args:
         name: The name for the model, approvers and the audit.
         risk: The tool's class. Only GET and POST can be `Risk.READ`.

@@ -46,6 +46,31 @@ class MCPServer(Toolkit):
     Make one with `stdio`, `http`, `sse` or `from_json`. Nothing starts until a run needs it, and then all the runs of
     a worker share one connection. It needs the extra `bramka[mcp]`.
 
+    The worker lists the tools again when a run starts and before each call, and reconnects if the server is gone or
+    does not answer in 10 seconds. A run fails at its start if the server stays unreachable. If only one tool is missing
+    or unusable, the run goes on without it, and the audit log says why. A name that some provider would refuse is
+    rewritten, so `files.read` is offered as `files_read_89b43be6`.
+
+    Arguments are validated against the server's schema, in any draft of JSON Schema, and its defaults are filled in
+    before a rule or a person sees the call. A `$ref` must lead to the same schema, and `format` is left to the server.
+    A number with more digits than a float holds is refused, and not rounded. The model gets a result's structured
+    content, text and images. Other parts are named and left out.
+
+    A call that changes state is sent once, with its idempotency key in `_meta` as `bramka/idempotency-key`:
+
+    - It is refused or `failed` if the server cannot be reached beforehand, or answers the call with 401, 403 or 429.
+    - It waits up to 15 minutes, following `Retry-After`, if the server answers 429 beforehand.
+    - It is sent again in a new session if the server says that the session has ended.
+    - It is `unknown` after any other error, a dropped connection or a timeout. A result that comes within five more
+      minutes replaces that.
+
+    `resources` adds two reads, `NAME_list_resources` and `NAME_read_resource`, which show and read only what matches. A
+    URI with a `..` segment matches no template.
+
+    There is no OAuth flow, sampling, elicitation or roots, and no trace context is sent. A list can have 1,000 pages
+    and 100,000 entries, a tool's definition 200,000 bytes, a prompt 200,000 characters, and a message 64,000,000 bytes.
+    A schema's patterns run in the worker with no time limit, so connect only to servers that you trust not to stall it.
+
     Args:
         tools: The tools to offer, by the server's own names, each with its `Risk` or an `MCPTool`. No other is offered.
         resources: The URIs and URI templates that the model may read.
@@ -91,6 +116,9 @@ class MCPServer(Toolkit):
         **options: Unpack[ServerOptions],
     ) -> Self:
         """A server that runs as a child process of the worker.
+
+        Its stderr is never logged, because it can repeat a sensitive value. If it does not start, `bramka check` shows
+        what it printed, with the values of `env` masked.
 
         Args:
             name: The server's name in pins and messages.
@@ -143,6 +171,14 @@ class MCPServer(Toolkit):
     @classmethod
     def from_json(cls, name: str, path: str | Path, **options: Unpack[ServerOptions]) -> Self:
         """A server from the `mcpServers` file that desktop clients and editors keep.
+
+        The file is UTF-8 or UTF-16, and may have comments, trailing commas, and `servers` in place of `mcpServers`.
+        `${NAME}`, `${env:NAME}`, `${NAME:-default}`, `${userHome}` and `${workspaceFolder}` are expanded. The workspace
+        is the file's folder, or the parent of `.vscode` or `.cursor`. With no `type`, a URL that ends in `/sse` is SSE.
+
+        Keys that restrict nothing, such as `description` and `autoApprove`, are ignored. Any unknown key is an error,
+        so that no server starts without a restriction that you wrote. So are `envFile`, a disabled server, and listing
+        a tool that the entry turns off.
 
         Args:
             name: The server's key in the file.

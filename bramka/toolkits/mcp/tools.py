@@ -11,6 +11,9 @@ from bramka.core.definitions.tools import Tool, ToolOptions, legal_name
 class MCPTool:
     """The options for one of an MCP server's tools. It takes the place of a bare `Risk` in the server's `tools`.
 
+    The tool is withheld if a sensitive path is not in its schema. A result's path can be checked only if the server
+    publishes an output schema. If that leaves an object's fields open, mark the whole object.
+
     Args:
         risk: The tool's class.
         name: The name for the model, approvers and the audit. By default it is the server's name for the tool.

@@ -31,10 +31,27 @@ _BRIEFING = (
 class Memory(Toolkit):
     """Lets an agent remember, recall and forget across runs, apart for each tenant and each value of `key`.
 
+    The model gets the tools `remember`, `recall` and `forget`, none of which needs approval. Before its first step it
+    also gets the best matches for the task, each with the run and the date that it came from. A memory has up to 2,000
+    characters, and values that its run marks as `Sensitive` are masked in it.
+
+    The key's value is a whole number or text of up to 256 characters, and `42` is the same as `"42"`. A run whose
+    context lacks it gets no memory. For memory that all of an agent's runs share, pass a constant.
+
+    By default a memory matches if it shares a word with the query, ignoring case and accents. English words are
+    stemmed, and the first 64 words of a query count. With `embeddings`, that ranking is merged with one by meaning, in
+    which a cosine below 0.2 is no match. That needs the extra `bramka[embeddings]`. The model runs on the worker's CPU,
+    and the default, `Xenova/all-MiniLM-L6-v2`, is for English. Its first use downloads it from Hugging Face. Older
+    memories are embedded as their key is next used. PostgreSQL needs pgvector, so have an administrator run `CREATE
+    EXTENSION vector`.
+
+    Deleting a memory leaves its text in the records of the runs that saved or recalled it. `bramka erase --under`
+    removes both.
+
     Args:
         key: The field of the caller's context that says whose memories they are, such as "customer".
         embeddings: `True` to search by meaning too, with the default model, or the name of a fastembed model.
-        limit: How many memories a briefing or a recall gives.
+        limit: How many memories a briefing or a recall gives, up to 15.
         about: Its answers for `bramka check`.
 
     Raises:

@@ -48,6 +48,13 @@ class Bubblewrap(Engine):
 
     It needs `bwrap` 0.8 or later on the worker's PATH, and unprivileged user namespaces.
 
+    Default container profiles often forbid those. The code can read the system's and the interpreter's `bin` and `lib`,
+    fonts and time zones, and a root worker drops to `nobody` for it. The interpreter cannot be under `/work`, `/inputs`
+    or `/skill`.
+
+    The memory limit is on the address space of each of at most 8 processes or threads. Shared memory does not count, so
+    give the worker's container a memory limit too. The code talks to the host's kernel with no filter on system calls.
+
     Args:
         python: The interpreter, 3.11 or later. The code can read its whole environment, so keep secrets out of that.
 

@@ -17,6 +17,10 @@ READ_ONLY = ("inputs", "skill")
 class SandboxLimits(Strict):
     """What the code in a `Sandbox` may use. Meeting a limit gives the model an error result that names it.
 
+    A run also keeps at most 500 files, whose paths have at most 200 bytes and 8 levels, and no colon or backslash.
+    `file_bytes`, and each input, can be at most 200,000,000. A sandbox runs four calls at once on each worker, and
+    another waits for up to a minute, so allow for four times `memory_bytes`.
+
     Attributes:
         time: For one call, by the wall clock. At most an hour.
         memory_bytes: For one call.

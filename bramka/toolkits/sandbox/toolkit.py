@@ -45,6 +45,23 @@ class Sandbox(Toolkit):
     It gives the model `run_code` and, with `outputs`, `hand_out_file`. Each run has files of its own, which stay
     between calls. The default engine needs the extra `bramka[sandbox]`.
 
+    The code reads `/inputs` and works in `/work`, whose files are kept in the store. The model gets what the code
+    prints and the names of the files that it wrote. Variables, empty folders and links do not outlast a call, and a
+    call that fails changes no file. A reset of the run does not roll the files back.
+
+    A text file is one whose name ends in `.csv`, `.tsv`, `.tab`, `.psv`, `.txt`, `.log`, `.md`, `.json`, `.jsonl`,
+    `.ndjson`, `.yaml` or `.yml`.
+
+    `hand_out_file` needs no approval, and writes to a folder for the run under `outputs`, on the worker that takes the
+    call. With several machines, use a shared volume. Sensitive values in a file are not masked. To send a file
+    elsewhere, write a tool of your own that calls `await sandbox.read(ctx, path)`. During a call, the files are also in
+    a private folder under the worker's `TMPDIR`, which a killed worker leaves behind.
+
+    Monty runs a subset of Python in a new process for each call. It has `csv`, `json`, `re`, `math`, `statistics`,
+    `decimal`, `datetime`, `pathlib` and a few more modules, and no packages, `io`, `argparse` or `sys.exit`. A flaw in
+    that interpreter would leave the code with the worker's rights. If the engine is missing or cannot start, the call
+    does not run.
+
     Args:
         inputs: The read-only files in `/inputs`, by name. Each is a path, or a function of the `ToolContext`, sync or
             async, that gives bytes or text.

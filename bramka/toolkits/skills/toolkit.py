@@ -59,6 +59,21 @@ class Skills(Toolkit):
     The model gets each skill's name and description when a run starts, and the rest through `read_skill`. It needs the
     extra `bramka[skills]`.
 
+    An agent can have one `Skills`, so link other skills' folders into its folder. A script that imports packages,
+    `argparse` or its neighbours needs the `Bubblewrap` engine, and one that needs the network cannot work. While a
+    script runs, its skill's files are in `/skill`.
+
+    `SKILL.md` is UTF-8 or UTF-16, and needs a `description`. A name or a description that bends the format's rules
+    loads with a warning. A skill with `disable-model-invocation: true` is hidden from the model. Other fields are
+    ignored, so `allowed-tools` approves nothing. Files whose names start with a dot are not part of a skill, and a link
+    must point inside its skill. A folder holds at most 200 skills, each of at most 500 files and 20,000,000 bytes. A
+    skill that breaks a rule is withheld, and the others still load.
+
+    The approver of a saved skill sees all of it, so it can have at most 48,000 bytes. It goes to the store, never
+    changes, and is not in `bramka.lock`. Every later run of that agent and tenant can read it, whichever customer it
+    serves. A skill that holds a `Sensitive` value is not saved, and any other customer data is for the approver to
+    catch. An agent can have 100 saved skills, and can use them only while it has `saving`.
+
     Args:
         folder: A folder of skills, or one skill's folder.
         sandbox: Where a skill's scripts run. With it the model gets `run_skill_script`.
