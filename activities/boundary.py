@@ -1,7 +1,7 @@
 """Between Temporal and our activities: plain JSON, heartbeats, when to give up, and errors that leak nothing."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -9,9 +9,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from bramka.activities.runtime import NotServed, Outdated, Runtime
+from bramka.activities.capacity import NoRoom, Work
+from bramka.activities.runtime import GivenUp, NotServed, Outdated, Runtime
 from bramka.core.base.errors import BramkaError, ModelUnavailable, NotFound, SetupError, StoreError
-from bramka.core.base.steps import Activity, InRun, Out, payload
+from bramka.core.base.steps import Activity, Begin, InRun, Out, payload
 from bramka.core.privacy.logs import log_error
 from bramka.store import secrets
 from bramka.store.current import using_store
@@ -21,7 +22,6 @@ In = TypeVar("In", bound=InRun)
 ROLLING_DEPLOY = timedelta(seconds=10)
 """How long other workers get to pick up what this one lacks, such as a toolkit's server."""
 _UNEXPECTED = timedelta(minutes=1)
-_BEAT_SECONDS = 1
 _BENIGN = ApplicationErrorCategory.BENIGN
 
 
@@ -42,31 +42,25 @@ def as_activity(
     @activity.defn(name=definition.name)
     async def run(raw: Any) -> Any:
         request = definition.takes.model_validate(raw)
-        runtime.store.clock.observe(activity.info().started_time)
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def beat() -> None:
-            nonlocal timer
-            activity.heartbeat(*activity.info().heartbeat_details)
-            timer = loop.call_later(_BEAT_SECONDS, beat)
-
-        timer = loop.call_later(_BEAT_SECONDS, beat)
         try:
-            with using_store(runtime.store):
-                return payload(await work(runtime, request))
+            with using_store(runtime.store), _counted(runtime, request):
+                async with runtime.attending():
+                    return payload(await work(runtime, request))
         except Exception as error:
             failure = await _failure(runtime, request.run, error)
-        finally:
-            timer.cancel()
         # Raised out here, it has no chain of causes to carry into history.
         raise failure
 
     return run
 
 
+def _counted(runtime: Runtime, request: InRun) -> AbstractContextManager[None]:
+    """A start may wait for a toolkit's server. Model and tool calls count themselves, once they know their tenant."""
+    return runtime.capacity.taken(Work.START, request.tenant) if isinstance(request, Begin) else nullcontext()
+
+
 async def _failure(runtime: Runtime, run: str, error: Exception) -> ApplicationError:
-    if isinstance(error, NotYet | Outdated):
+    if isinstance(error, NotYet | NoRoom | GivenUp | Outdated):
         soon = timedelta(seconds=min(10, 0.2 * activity.info().attempt))
         return ApplicationError(str(error), type="NotYet", next_retry_delay=soon, category=_BENIGN)
     if isinstance(error, NotServed):

@@ -13,8 +13,10 @@ from functools import partial
 from temporalio import activity
 from temporalio.service import RPCError
 
+from bramka import loops
 from bramka.activities import redeploying, restoring, telemetry
-from bramka.activities.boundary import execution
+from bramka.activities.boundary import NotYet, execution
+from bramka.activities.capacity import Work
 from bramka.activities.reconciling import reconcile
 from bramka.activities.reviving import revive_if_reset
 from bramka.activities.rules import Checked
@@ -59,7 +61,9 @@ async def call(runtime: Runtime, request: OneCall) -> Called:
         record = await runtime.store.read(calls.get, record.id)
     if record.state.open:
         runner = _Runner(runtime, active, masker, request.hold)
-        with telemetry.tool_call(active.run, record) as finished:
+        _wait_for_the_loop(runtime, active, record)
+        work = Work.GATED if record.risk and record.risk.gated else Work.TOOL
+        with runtime.capacity.taken(work, active.run.tenant), telemetry.tool_call(active.run, record) as finished:
             try:
                 record = await (runner.effect(record) if record.changes_state else runner.read(record, known))
             except _Held:
@@ -69,6 +73,14 @@ async def call(runtime: Runtime, request: OneCall) -> Called:
         return Called(outcome=record.state.outcome, ask_again=True)
     allowed = record.allowed.in_words() if record.allowed and record.started_at else ""
     return Called(outcome=record.state.outcome, allowed=allowed, preview=preview(active, record.preview))
+
+
+def _wait_for_the_loop(runtime: Runtime, active: ActiveRun, record: CallRecord) -> None:
+    """A call that could not start here is neither claimed nor timed, and another worker may take it."""
+    if runtime.loops and runtime.loops.app.is_blocked:
+        tool = active.live.known_tools().get(record.tool)
+        if tool is None or inspect.iscoroutinefunction(tool.run):
+            raise NotYet("Another function blocks this worker's event loop. Its log says which.")
 
 
 def _load(tx: Tx, call_id: str) -> tuple[CallRecord, Masker, LedgerState]:
@@ -140,7 +152,7 @@ class _Runner:
             if tries > record.tries:
                 await asyncio.sleep(_BACKOFF_SECONDS * tries)
             try:
-                async with asyncio.timeout(checked.policy.timeout.total_seconds()):
+                async with loops.timeout(checked.policy.timeout.total_seconds()):
                     happened, result, found = await self._invoke(record, checked)
                 return record.but(state=CallState.DONE if happened else CallState.FAILED, result=result), found
             except (TimeoutError, OutcomeUnknown) as error:
@@ -220,7 +232,9 @@ class _Runner:
         task = asyncio.create_task(attempt())
         self._runtime.effects[task] = record.id
         task.add_done_callback(forget)
-        await asyncio.wait([task], timeout=checked.policy.timeout.total_seconds())
+        with suppress(TimeoutError):
+            async with loops.timeout(checked.policy.timeout.total_seconds()):
+                await asyncio.wait([task])
         if not task.done() and not answered.is_set():
             raise OutcomeUnknown(_timed_out(checked))
         return await asyncio.shield(task)
@@ -266,7 +280,8 @@ class _Runner:
     async def _invoke(self, record: CallRecord, checked: Checked) -> tuple[bool, Result, frozenset[str]]:
         tool = checked.tool
         try:
-            value = await invoke(tool.run, self._active.tool_context(record.id), checked.arguments.values)
+            with loops.naming(f"tool {tool.name}"):
+                value = await invoke(tool.run, self._active.tool_context(record.id), checked.arguments.values)
         except ToolError as error:
             return False, Result(text=clip(repair_text(str(error)), PAGE) or "The tool failed."), frozenset()
         except OutcomeUnknown as error:

@@ -19,6 +19,7 @@ from bramka.core.definitions.toolkits import Listing, ListOptions, Toolkit
 from bramka.core.definitions.tools import Tool
 from bramka.core.definitions.version import version_of
 from bramka.core.privacy.logs import logger
+from bramka.loops import on_app
 from bramka.store import pins
 from bramka.store.current import current_store
 from bramka.toolkits.paging import read_result_page
@@ -120,11 +121,11 @@ class LiveAgent:
     async def _list(self, toolkit: Toolkit, fresh: bool) -> Listing:
         lock = self._stored_hashes if self.pins_in_store else self._lock
         options = ListOptions(egress=self.agent.egress, lock=lock, lock_in_store=self.pins_in_store, fresh=fresh)
-        listing = await toolkit.list_tools(options)
+        listing = await on_app(toolkit.list_tools(options))
         if self.pins_in_store and listing.pins and (fresh or listing.pins.keys() - set(lock or ())):
             self._stored_hashes = await self._pin(listing.pins)
             if self._stored_hashes != lock:
-                listing = await toolkit.list_tools(replace(options, lock=self._stored_hashes, fresh=False))
+                listing = await on_app(toolkit.list_tools(replace(options, lock=self._stored_hashes, fresh=False)))
         self._last_offered.update({tool.name: (toolkit, tool) for tool in listing.tools})
         return listing
 

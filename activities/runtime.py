@@ -1,20 +1,26 @@
 """What a worker's activities share: the store, the live agents, bounded caches, and the effects under way."""
 
 import asyncio
+import time
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from cachetools import LRUCache
+from temporalio import activity
 from temporalio.client import Client
 
+from bramka import loops
 from bramka.activities import binding, restoring
 from bramka.activities.binding import Namespace
+from bramka.activities.capacity import Capacity
 from bramka.activities.earlier import EarlierCalls
+from bramka.activities.heartbeats import Heartbeats
+from bramka.activities.leases import Lease
 from bramka.activities.live import LiveAgent
 from bramka.activities.thinking.passages import Passages
 from bramka.activities.witness import Witness
@@ -27,6 +33,7 @@ from bramka.core.definitions.agent import Agent
 from bramka.core.definitions.call import Call
 from bramka.core.definitions.tools import ToolContext
 from bramka.core.gate.call_record import CallRecord
+from bramka.loops import Loop, Loops
 from bramka.store import Store, deployment, runs, versions
 
 UNSERVED_WAIT = timedelta(hours=24)
@@ -38,6 +45,10 @@ _LAST_WAIT_SECONDS = 5
 
 class Outdated(Exception):
     """A newer version of the agent has worked on this, and one of its workers is up."""
+
+
+class GivenUp(Exception):
+    """Temporal gave up on this attempt before the worker came to it."""
 
 
 class NotServed(NotFound):
@@ -94,9 +105,14 @@ class Runtime:
     witness: Witness
     namespace: Namespace
     task_queue: str
+    heartbeats: Heartbeats
 
     def __init__(self, agents: Sequence[Agent], store_url: str | None, lock: Mapping[str, str] | None = None) -> None:
         self.unserved_wait = UNSERVED_WAIT
+        self.capacity = Capacity()
+        self.loops: Loops | None = None
+        self.app_loop: Loop | None = None
+        """Where the app's code runs, if not on the worker's own loop."""
         for name, count in Counter(agent.name for agent in agents).items():
             if count > 1:
                 raise DefinitionError(f"{count} agents are named {name!r}. Rename one.")
@@ -114,9 +130,11 @@ class Runtime:
     @asynccontextmanager
     async def open(self, client: Client, task_queue: str) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
+            own = Loop()
+            self.loops = Loops(app=self.app_loop or own, worker=own)
+            stack.enter_context(loops.using(self.loops))
             for live in self.agents.values():
-                live.prepare()
-                stack.push_async_callback(live.aclose)
+                await stack.enter_async_context(self.loops.app.entered(_prepared(live)))
             self.store = await stack.enter_async_context(await Store.open(self._store_url, migrate=True))
             self.witness, self.task_queue = Witness(client, self.store), task_queue
             self.namespace = await binding.bind(client, self.store, task_queue)
@@ -125,6 +143,10 @@ class Runtime:
             await self.enter_lifespans(stack)
             await self.report()
             await self.report_versions()
+            self.heartbeats = Heartbeats(client, self.loops)
+            lease = Lease(self._id, self.namespace.id, client, self.store, self.heartbeats)
+            apart = await stack.enter_async_context(Loop.in_thread("bramka-heartbeats"))
+            await stack.enter_async_context(apart.entered(_alive(self.heartbeats, lease)))
             try:
                 yield
             finally:
@@ -136,13 +158,27 @@ class Runtime:
                 for effect in list(self.effects):
                     effect.cancel()
 
+    @asynccontextmanager
+    async def attending(self) -> AsyncIterator[None]:
+        """Keep the current activity alive. Raises `GivenUp` if it has waited so long that another attempt has it."""
+        info = activity.info()
+        if info.is_local:  # It has no heartbeats, and its times are this machine's.
+            yield
+            return
+        self.store.clock.observe(info.started_time)
+        with self.heartbeats.kept_alive((self.store.now() - info.started_time).total_seconds()) as running:
+            if running.due <= time.monotonic() and not await self.heartbeats.beat(running):
+                raise GivenUp("The worker came to this attempt too late.")
+            yield
+
     async def enter_lifespans(self, stack: AsyncExitStack) -> None:
         """Agents that name the same function share what it yields."""
         entered: dict[object, Any] = {}
         for live in self.agents.values():
             if (lifespan := live.agent.lifespan) is not None:
                 if lifespan not in entered:
-                    entered[lifespan] = await stack.enter_async_context(lifespan())
+                    manager = self.loops.app.entered(_called(lifespan)) if self.loops else lifespan()
+                    entered[lifespan] = await stack.enter_async_context(manager)
                 live.deps = entered[lifespan]
 
     async def report(self) -> None:
@@ -187,3 +223,31 @@ class Runtime:
         if (manifest := self._manifests.get(manifest_id)) is None:
             manifest = self._manifests[manifest_id] = await self.store.read(runs.manifest, manifest_id)
         return manifest
+
+
+@asynccontextmanager
+async def _prepared(live: LiveAgent) -> AsyncIterator[None]:
+    live.prepare()
+    try:
+        yield
+    finally:
+        await live.aclose()
+
+
+@asynccontextmanager
+async def _called(lifespan: Callable[[], AbstractAsyncContextManager[Any]]) -> AsyncIterator[Any]:
+    """The call itself may make a pool, so it too belongs on the app's loop."""
+    async with lifespan() as deps:
+        yield deps
+
+
+@asynccontextmanager
+async def _alive(heartbeats: Heartbeats, lease: Lease) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(heartbeats.serve()), asyncio.create_task(lease.serve())]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await lease.end()

@@ -75,7 +75,13 @@ class _Publisher:
     def __init__(self, step: Step) -> None:
         self._step, self._run = step, step.active.run.id
         self._changed, self._stopped = asyncio.Event(), asyncio.Event()
-        self._stream = TextStream(self._changed.set)
+        loop = asyncio.get_running_loop()
+
+        def changed() -> None:  # A custom model writes from the app's loop.
+            if not self._changed.is_set():
+                loop.call_soon_threadsafe(self._changed.set)
+
+        self._stream = TextStream(changed)
         self._attempt = activity.info().attempt
         self._saved = "" if self._attempt == 1 else None  # An attempt that died may have left its text.
         self._masker: Masker | None = None

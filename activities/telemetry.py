@@ -18,6 +18,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from opentelemetry.util.types import AttributeValue
 from temporalio import activity
 
+from bramka import loops
 from bramka.core.base.messages import Reply
 from bramka.core.base.models import Model, Request
 from bramka.core.base.runs import Run, Status
@@ -90,7 +91,7 @@ async def reply(run: Run, model: Model, request: Request) -> Reply:
         "gen_ai.request.model": model.name,
     }
     with _present(run, f"chat {model.name}", SpanKind.CLIENT, _model_time, labels) as span:
-        said = await model.reply(request)
+        said = await loops.reply(model, request)
         author, usage = said.model or model.name, said.usage
         labels |= {"gen_ai.response.model": author, "gen_ai.provider.name": said.provider or _provider(model, author)}
         span.set_attributes(

@@ -8,6 +8,7 @@ from temporalio import activity
 
 from bramka.activities import offering
 from bramka.activities.boundary import Retryable, execution, writer
+from bramka.activities.capacity import Work
 from bramka.activities.runtime import ActiveRun, Runtime
 from bramka.activities.thinking import answering, compacting, inputs, model_calls, stopping
 from bramka.activities.thinking.recording import record
@@ -29,7 +30,13 @@ from bramka.store.store import retry_outages
 
 
 async def think(runtime: Runtime, request: Think) -> Proposal:
-    active, store = await runtime.active_run(request.run), runtime.store
+    active = await runtime.active_run(request.run)
+    with runtime.capacity.taken(Work.MODEL, active.run.tenant):
+        return await _think(runtime, active, request)
+
+
+async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposal:
+    store = runtime.store
     if request.chat and not active.run.chat:
         active = replace(active, run=active.run.but(chat=True))
     entry_id = ids.entry_id(request.head, writer())

@@ -1,4 +1,4 @@
-"""A worker's health, over HTTP. It is served on the worker's own event loop, so a stuck loop fails the probe."""
+"""A worker's health, over HTTP. An event loop that is stuck fails the probe."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,7 +12,9 @@ _MAX_REQUEST_BYTES = 8_192
 
 
 @asynccontextmanager
-async def answering(address: str, trouble: Callable[[], Awaitable[str | None]]) -> AsyncIterator[None]:
+async def answering(
+    address: str, trouble: Callable[[], Awaitable[str | None]], is_stuck: Callable[[], bool]
+) -> AsyncIterator[None]:
     """`/healthz` says that the process is alive. `/readyz` gives 503 with what `trouble` returns, if anything."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -21,6 +23,8 @@ async def answering(address: str, trouble: Callable[[], Awaitable[str | None]]) 
             status, text = HTTPStatus.OK, "ok"
             if path not in (b"/healthz", b"/readyz"):
                 status, text = HTTPStatus.NOT_FOUND, "try /healthz or /readyz"
+            elif is_stuck():
+                status, text = HTTPStatus.SERVICE_UNAVAILABLE, "the app's event loop is blocked"
             elif path == b"/readyz" and (found := await trouble()):
                 status, text = HTTPStatus.SERVICE_UNAVAILABLE, found
             head = f"HTTP/1.0 {status.value} {status.phrase}\r\nContent-Type: text/plain\r\n\r\n"

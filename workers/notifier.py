@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from temporalio.client import Client
 
+from bramka import loops
 from bramka.activities.runtime import Runtime
 from bramka.core.base.data import visible
 from bramka.core.definitions.channels import Channel, ChannelGone, PartlyDelivered, RetryLater
@@ -88,9 +89,9 @@ class ChannelSender:
     async def _deliver(self, held: notices.Lease) -> bool:
         inbox_url = os.environ.get("BRAMKA_INBOX_URL", "").strip() or f"http://127.0.0.1:{INBOX_PORT}"
         try:
-            async with asyncio.timeout(SEND_SECONDS):
+            async with loops.timeout(SEND_SECONDS):
                 approval = await self._store.read(notices.waiting_approval, held.record)
-                await self._channel.send(Notice.of(held.record, inbox_url, approval))
+                await loops.on_app(self._channel.send(Notice.of(held.record, inbox_url, approval)))
         except Exception as error:
             await self._failed(held, error)
             return isinstance(error, PartlyDelivered)

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerConfig, WorkerTuner, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from bramka.activities.capacity import SLOTS
 from bramka.activities.pinning import find_lock, read_lock
 from bramka.activities.registry import activities
 from bramka.activities.runtime import Runtime
@@ -19,6 +21,7 @@ from bramka.core.definitions.agent import Agent
 from bramka.store.current import using_store
 from bramka.toolkits.activity import on_worker
 from bramka.workers import notifier, reconciler
+from bramka.workers.slots import SDK_SLOTS, SharedSlots
 from bramka.workflows import WORKFLOWS
 from bramka.workflows.versioned import VERSIONED_WORKFLOWS
 
@@ -68,16 +71,39 @@ class BramkaPlugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         """Temporal calls this, with the worker's `config`."""
+        has_activities = bool(config.get("activities"))
         config = super().configure_worker(config)
         if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
             theirs = [kind for kind in config.get("workflows", ()) if kind not in WORKFLOWS]
             config["workflows"] = [*theirs, *VERSIONED_WORKFLOWS]
+        self._configure_slots(config, shared=has_activities)
         return config
+
+    def _configure_slots(self, config: WorkerConfig, shared: bool) -> None:
+        """What the user has chosen stays, and their own activities get no more slots than the SDK would give them."""
+        if config.get("tuner"):
+            return
+        if slots := config.get("max_concurrent_activities"):
+            self.runtime.capacity.slots = slots
+        elif not shared:
+            config["max_concurrent_activities"] = SLOTS
+        else:
+            config["tuner"] = WorkerTuner.create_composite(
+                activity_supplier=SharedSlots(SLOTS + SDK_SLOTS),
+                workflow_supplier=FixedSizeSlotSupplier(config.get("max_concurrent_workflow_tasks") or SDK_SLOTS),
+                local_activity_supplier=FixedSizeSlotSupplier(
+                    config.get("max_concurrent_local_activities") or SDK_SLOTS
+                ),
+                nexus_supplier=FixedSizeSlotSupplier(config.get("max_concurrent_nexus_tasks") or SDK_SLOTS),
+            )
+            config["max_concurrent_workflow_tasks"] = config["max_concurrent_local_activities"] = None
+            config["max_concurrent_nexus_tasks"] = None
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         # The first of two workers to stop would close the store and the models under the other.
         if self._serving.locked():
             raise SetupError("One BramkaPlugin serves one Worker. Give each its own, and do not give it to the Client.")
+        _allow_sockets()
         with on_worker(worker.client, worker.task_queue):
             async with self._serving, self.runtime.open(worker.client, worker.task_queue):
                 with using_store(self.runtime.store):
@@ -88,6 +114,17 @@ class BramkaPlugin(SimplePlugin):
                     for task in tasks:
                         task.cancel()
                     await asyncio.wait(tasks)
+
+
+def _allow_sockets() -> None:
+    """Each model call in flight holds one, and many systems start a process with a limit of 256 or 1,024 files."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 3 * SLOTS if hard == resource.RLIM_INFINITY else min(3 * SLOTS, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:

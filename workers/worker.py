@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -17,6 +18,7 @@ from bramka.activities.runtime import Runtime
 from bramka.core.base.errors import StoreError
 from bramka.core.base.wire import TASK_QUEUE
 from bramka.core.definitions.agent import Agent
+from bramka.loops import Loop
 from bramka.workers.health import answering
 from bramka.workers.plugin import BramkaPlugin
 
@@ -25,7 +27,7 @@ GRACE = timedelta(seconds=60)
 WORKFLOW_POLLS = 20
 """A task that finds no poll waiting goes through Temporal's database. With the SDK's 5, a busy worker's often do."""
 _CACHED_RUNS = 500
-"""Half the SDK's default, to bound the memory that waiting runs take. Only 100 activities run at once in any case."""
+"""Half the SDK's default, to bound the memory that waiting runs take. One that has been dropped is replayed."""
 _PROBE_SECONDS = 2
 
 
@@ -41,14 +43,16 @@ async def running(
     health: str | None = None,
     alone: bool = False,
     developing: bool = False,
+    app_loop: Loop | None = None,
 ) -> AsyncIterator[asyncio.Task[None]]:
     """Serve agents inside the block, then stop gracefully. The task ends early only if the worker fails.
 
     `health` is `PORT` or `HOST:PORT`, where probes are answered until the last activity has ended. `alone` says that
     no other worker will serve the queue, so that a run whose agent this one lacks fails at once. With no `lock`
-    the store pins outside definitions, unless `developing`.
+    the store pins outside definitions, unless `developing`. `app_loop` runs the app's code, if this loop does not.
     """
     plugin = BramkaPlugin(agents, store=store, lock=lock or False)
+    plugin.runtime.app_loop = app_loop
     for live in plugin.runtime.agents.values() if developing else ():
         live.pins_in_store = False
     if alone:
@@ -71,7 +75,7 @@ async def running(
         max_cached_workflows=_CACHED_RUNS,
         max_concurrent_workflow_task_polls=WORKFLOW_POLLS,
     )
-    async with answering(health, trouble) if health else nullcontext():
+    async with answering(health, trouble, lambda: bool(app_loop and app_loop.is_stuck)) if health else nullcontext():
         task = asyncio.create_task(worker.run())
         try:
             while not (worker.is_running or task.done()):
@@ -85,6 +89,24 @@ async def running(
             else:
                 task.cancel()
             await task
+
+
+@asynccontextmanager
+async def running_apart(client: Client, agents: Sequence[Agent], **options: Any) -> AsyncIterator[asyncio.Task[None]]:
+    """`running`, in a thread. The app's code stays on this loop, where it cannot block the worker."""
+    serving = running(client, agents, app_loop=Loop(), **options)
+    async with Loop.in_thread("bramka-worker") as own:
+        ended = None
+        try:
+            async with own.entered(serving) as task:
+                yield (ended := asyncio.create_task(own.run(_until_done(task))))
+        finally:
+            if ended:
+                await ended
+
+
+async def _until_done(task: asyncio.Task[None]) -> None:
+    await asyncio.wait([task])
 
 
 def _carrying_traces(client: Client) -> Client:

@@ -3,26 +3,37 @@
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 
-from bramka.core.base.steps import Activity, In, Out, payload
+from bramka.core.base.steps import ABANDON, ASK, SETTLE, Activity, CallKind, In, Out, PlannedCall, Think, payload
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
-"""What a dead worker costs. The activity's own timeout only catches one that hangs."""
+"""What a dead worker costs if no other finds it sooner. The activity's own timeout only catches one that hangs."""
+MODEL_HEARTBEAT_TIMEOUT = timedelta(seconds=20)
+"""Longer, because a worker holds thousands of model calls, and each heartbeat is a write that Temporal bills."""
 
 # Every activity is safe to repeat, and each decides for itself when to give up.
 _RETRY = RetryPolicy(maximum_interval=timedelta(seconds=4))
+_FIRST = Priority(priority_key=1)
 
 
 async def execute(
-    activity: Activity[In, Out], request: In, *, summary: str, timeout: timedelta = timedelta(hours=1)
+    activity: Activity[In, Out],
+    request: In,
+    *,
+    summary: str,
+    timeout: timedelta = timedelta(hours=1),
+    call: PlannedCall | None = None,
 ) -> Out:
+    """`call` is the one that the activity carries out. Replay checks neither timeouts nor priorities."""
+    is_urgent = call.kind is CallKind.GATED if call else activity in (ASK, SETTLE, ABANDON)
     result = await workflow.execute_activity(
         activity.name,
         payload(request),
         summary=summary,
         start_to_close_timeout=timeout,
-        heartbeat_timeout=HEARTBEAT_TIMEOUT,
+        heartbeat_timeout=MODEL_HEARTBEAT_TIMEOUT if isinstance(request, Think) else HEARTBEAT_TIMEOUT,
         retry_policy=_RETRY,
+        priority=_FIRST if is_urgent else Priority.default,
     )
     return activity.gives.model_validate(result)

@@ -13,6 +13,7 @@ from bramka.core.base.errors import InvalidInput, ModelError, SetupError
 from bramka.core.base.messages import Reply
 from bramka.core.base.models import Hosting, Model, Request
 from bramka.core.conversation import verbatim
+from bramka.loops import on_worker
 from bramka.models import claude_format, images, unfinished
 from bramka.models.provider import Provider
 from bramka.models.rejections import STATUS_OF, Rejection
@@ -112,7 +113,7 @@ class Claude(Provider):
         if client is not None and not (hasattr(client, "__aenter__") and hasattr(client, "messages")):
             raise self._problem("client must be an async client of the anthropic SDK, such as AsyncAnthropicBedrock")
         self._cache = _CACHE_MARKS[cache]
-        self._given = client
+        self._given, self._shares_client = client, client is not None
         self._cloud = next((_CLOUDS[c.__name__] for c in type(client).__mro__ if c.__name__ in _CLOUDS), None)
         self._client: AsyncAnthropic | None = None
 
@@ -130,7 +131,7 @@ class Claude(Provider):
     async def aclose(self) -> None:
         client, self._client = self._client, None
         if client is not None and self._given is None:
-            await client.close()
+            await on_worker(client.close())
 
     async def _send(self, request: Request) -> Reply | None:
         import anthropic
@@ -192,7 +193,10 @@ class Claude(Provider):
 
         try:
             key = os.environ.get("ANTHROPIC_API_KEY", "").strip() or None
-            client = anthropic.AsyncAnthropic(api_key=key, max_retries=0, open_telemetry=False)
+            # The worker limits the requests in flight. The SDK's 1,000 connections would leave the rest to time out.
+            limits = type(anthropic.DEFAULT_CONNECTION_LIMITS)(max_connections=None, max_keepalive_connections=100)
+            http = anthropic.DefaultAsyncHttpxClient(limits=limits)
+            client = anthropic.AsyncAnthropic(api_key=key, max_retries=0, open_telemetry=False, http_client=http)
         except anthropic.AnthropicError as error:
             raise SetupError(f"Model {self.name} cannot load its credentials: {self._quotable(str(error))}") from None
         key = (client.api_key or client.auth_token or "").strip()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from bramka import loops
 from bramka.core.base.errors import DefinitionError, ModelUnavailable
 from bramka.core.base.messages import Reply
 from bramka.core.base.models import Model, Request
@@ -99,8 +100,8 @@ class Fallback(Model):
             asked = time.monotonic()
             stream = request.stream and request.stream.restart()
             try:
-                reply = await self._models[i].reply(
-                    replace(request, stream=stream if self._models[i].streams else None)
+                reply = await loops.reply(
+                    self._models[i], replace(request, stream=stream if self._models[i].streams else None)
                 )
             except ModelUnavailable as failure:
                 if not self._gives_up(self._outages[i], asked, failure):

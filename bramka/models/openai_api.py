@@ -18,6 +18,7 @@ from bramka.core.base.messages import Message, Reply, Stop
 from bramka.core.base.models import Hosting, Model, Request, TextStream
 from bramka.core.conversation import context, verbatim
 from bramka.core.conversation.pairing import native_part
+from bramka.loops import on_worker
 from bramka.models import unfinished
 from bramka.models.provider import Provider
 from bramka.models.rejections import STATUS_OF, Rejection
@@ -120,7 +121,7 @@ class OpenAIAPI(Provider):
     async def aclose(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            await client.aclose()
+            await on_worker(client.aclose())
 
     @abstractmethod
     def _body(self, request: Request, max_tokens: int) -> JsonObject: ...
@@ -181,7 +182,7 @@ class OpenAIAPI(Provider):
             self._client = httpx.AsyncClient(
                 headers={"content-type": "application/json", **key},
                 timeout=httpx.Timeout(IDLE_SECONDS, connect=5),
-                limits=httpx.Limits(max_connections=1000, max_keepalive_connections=100),
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=100),
             )
         return self._client
 

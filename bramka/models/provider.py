@@ -16,6 +16,7 @@ from bramka.core.base.models import Hosting, Model, Request
 from bramka.core.conversation import context
 from bramka.core.conversation.pairing import UNREADABLE_CALL
 from bramka.core.definitions import prices
+from bramka.loops import on_app, on_worker
 from bramka.models import images
 from bramka.models.omissions import Omissions
 from bramka.models.rejections import Cause, Rejection
@@ -33,6 +34,8 @@ class Provider(Model):
     hosting: Hosting
     streams = True
     _takes_images = True
+    _shares_client = False
+    """Its client is the app's, and so belongs to the app's event loop."""
     _side_limits: images.SideLimits | None = None
 
     def __init__(
@@ -97,7 +100,7 @@ class Provider(Model):
             if self._takes_images:
                 sent = replace(sent, messages=images.fitted(sent.messages, self._side_limits, omissions.images))
             try:
-                reply = await self._send(sent)
+                reply = await (on_app if self._shares_client else on_worker)(self._send(sent))
             except Rejection as rejection:
                 if omissions.widen(rejection):
                     continue

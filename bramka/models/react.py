@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from bramka import loops
 from bramka.core.base.messages import Message, Reply, Stop, UserMessage
 from bramka.core.base.models import Model, Request
 from bramka.core.conversation import react
@@ -72,7 +73,7 @@ class ReAct(Model):
         if request.stream:
             readable = unfinished.final_answer if labelled else unfinished.after_reasoning
             plain = replace(plain, stream=request.stream.restart(readable))
-        written = (await self._model.reply(plain)).but(native=None, calls=())
+        written = (await loops.reply(self._model, plain)).but(native=None, calls=())
         if not labelled or written.stop not in (Stop.ANSWER, Stop.CALLS):
             written = written.but(text=without_reasoning(written.text))
             if labelled and written.stop is Stop.TRUNCATED and react.ran_on(written.text):

@@ -57,6 +57,7 @@ KEPT = (
     *("bramka_tenant_keys", "bramka_tenant_tokens", "bramka_tenant_sessions", "bramka_tenant_denials"),
     *("inbox_tokens", "inbox_sessions", "bramka_channel_pauses", "bramka_pins"),
     *("bramka_rechecks", "bramka_continuations", "bramka_versions", "bramka_version_workers"),
+    *("bramka_leases", "bramka_leased_tasks"),
     *("bramka_quota_uses", "bramka_quota_sums", "bramka_suspensions"),
     *("bramka_additions", "bramka_call_approvals", "bramka_run_keys", "bramka_joins"),
     *("bramka_marks", "bramka_restores", "bramka_namespaces", "bramka_workers", "bramka_run_tenants"),

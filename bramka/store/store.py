@@ -1,15 +1,19 @@
 """Opening the store, and running transactions off the event loop."""
 
 import asyncio
+import itertools
 import logging
 import os
 import shutil
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from queue import PriorityQueue
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from bramka.core.base.errors import StoreError, StoreUnavailable
 from bramka.core.base.ids import keyed
@@ -24,6 +28,41 @@ T = TypeVar("T")
 _LEAST_FREE_BYTES = 1_000_000
 
 logger = logging.getLogger("bramka")
+
+_priority: ContextVar[int] = ContextVar("bramka.store.priority", default=0)
+
+
+@contextmanager
+def priority(*, first: bool = False, last: bool = False) -> Iterator[None]:
+    """Have the block's transactions go before or after all others that wait for a connection."""
+    token = _priority.set(last - first)
+    try:
+        yield
+    finally:
+        _priority.reset(token)
+
+
+class _Threads:
+    """A pool that takes the most urgent work first, so that no decision waits behind a thousand steps."""
+
+    def __init__(self, count: int) -> None:
+        self._pool, self._order = ThreadPoolExecutor(count, "bramka-store"), itertools.count()
+        self._waiting: PriorityQueue[tuple[int, int, Callable[[], Any], Future[Any]]] = PriorityQueue()
+        self.shutdown = self._pool.shutdown
+
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        outcome = Future[T]()
+        self._waiting.put((_priority.get(), next(self._order), work, outcome))
+        self._pool.submit(self._run_next)
+        return outcome
+
+    def _run_next(self) -> None:
+        *_, work, outcome = self._waiting.get_nowait()
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
 
 
 class Store:
@@ -42,8 +81,8 @@ class Store:
         self.id = keyed(self.key, "store id")[:16]
         self.clock, self.closed = Clock(), False
         self.watcher = watching.Watcher(database, lambda runs: self.read(watching.versions, runs))
-        self._writers = ThreadPoolExecutor(database.writers, "bramka-store")
-        self._readers = ThreadPoolExecutor(4, "bramka-store") if database.writers == 1 else self._writers
+        self._writers = _Threads(database.writers)
+        self._readers = _Threads(4) if database.writers == 1 else self._writers
 
     @classmethod
     async def open(cls, url: str | None = None, *, migrate: bool = False) -> Self:

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from bramka.core.base.errors import ModelError
 from bramka.core.base.messages import ProposedCall, Reply, Stop, Usage
 from bramka.core.base.models import Model, Request
+from bramka.loops import on_app
 
 Line = str | Reply | ProposedCall | Sequence[str | ProposedCall]
 """An answer, a call, or a list of a rationale and calls."""
@@ -80,8 +81,8 @@ class ScriptedModel(Model):
         line = self._script[position]
         said = line(request) if callable(line) else line
         if isinstance(said, AsyncIterator):
-            return self._as_reply(await _gathered(said, request), request)
-        reply = self._as_reply(await said if inspect.isawaitable(said) else said, request)
+            return self._as_reply(await on_app(_gathered(said, request)), request)
+        reply = self._as_reply(await on_app(_awaited(said)) if inspect.isawaitable(said) else said, request)
         if request.stream and self._pace:
             for word in re.split(r"(?<=\S)(?=\s)", reply.text):
                 request.stream.write(word)
@@ -100,6 +101,10 @@ class ScriptedModel(Model):
             usage=Usage(),
             model=self.name,
         )
+
+
+async def _awaited(line: Awaitable[Line]) -> Line:
+    return await line
 
 
 async def _gathered(parts: AsyncIterator[str | ProposedCall], request: Request) -> Line:

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+from bramka import loops
+
 RULE_SECONDS = 20
 
 
@@ -23,11 +25,16 @@ class Supervised:
 
 
 async def invoke(function: Callable[..., Any], *arguments: object) -> Any:
+    name = getattr(function, "__qualname__", type(function).__name__)
+    if inspect.iscoroutinefunction(function):
+        return await loops.on_app(_awaited(lambda: function(*arguments)), name)
+    value = await _awaited(lambda: _in_thread(function, arguments))
+    return await loops.on_app(_awaited(lambda: value), name) if inspect.isawaitable(value) else value
+
+
+async def _awaited(start: Callable[[], Awaitable[Any]]) -> Any:
     try:
-        if inspect.iscoroutinefunction(function):
-            return await function(*arguments)
-        value = await _in_thread(function, arguments)
-        return await value if inspect.isawaitable(value) else value
+        return await start()
     except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if task and task.cancelling():
@@ -39,7 +46,7 @@ async def run_rule(function: Callable[..., Any], *arguments: object, seconds: fl
     """Call a user's function, or slow work of ours, off the event loop and with a timeout."""
     if isinstance(function, Supervised):
         return await function.ask(*arguments)
-    async with asyncio.timeout(seconds):
+    async with loops.timeout(seconds):
         return await invoke(function, *arguments)
 
 

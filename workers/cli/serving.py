@@ -146,12 +146,12 @@ async def _serve(
 
     from bramka.activities.pinning import find_lock
     from bramka.client import connection
-    from bramka.workers.worker import running, until_stopped
+    from bramka.workers.worker import running_apart, until_stopped
 
     lock = app.lock_path if app.lock_path.exists() else find_lock(app.agents)
     with connection.explained():
         await connection.check_namespace(temporal)
-        async with running(
+        async with running_apart(
             temporal, app.agents, task_queue=task_queue, lock=lock, health=health, developing=developing
         ) as task:
             gc.freeze()  # Or each full collection would stop every run while it walks the imported modules again.
