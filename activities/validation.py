@@ -7,7 +7,17 @@ from bramka.activities.live import Unanswered
 from bramka.activities.rules import Checked, Rules
 from bramka.activities.runtime import ActiveRun
 from bramka.core.base import ids
-from bramka.core.base.data import JsonObject, canonical, clip, clip_bytes, json_object, readable, repair, utf8_size
+from bramka.core.base.data import (
+    JsonObject,
+    altered,
+    canonical,
+    clip,
+    clip_bytes,
+    json_object,
+    readable,
+    repair,
+    utf8_size,
+)
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.messages import ProposedCall
 from bramka.core.base.risk import Risk
@@ -198,7 +208,7 @@ class CallValidator:
         if checked.facts:
             self.masker = self.masker.knowing(checked.facts.sensitive)
         most = min(run.limits.approvals, self._active.live.agent.limits.approvals)
-        call_policy = replace(checked.call_policy, approvals_limit=most)
+        call_policy = altered(checked.call_policy, approvals_limit=most)
         values = value_key(self._key, tool.name, arguments.json, run.tenant)
         return Candidate(call, call_policy, values, checked.once_without_tenant), checked
 
@@ -230,8 +240,8 @@ class CallValidator:
             call = call.but(shown={"…": clip(readable(shown), 2_000)})
             return candidate._replace(call=call, policy=replace(policy, unshowable=too_long))
         if checked is None or not call.changes_state:
-            return candidate._replace(call=call.but(shown=shown))
-        rationale = clip_bytes(self.masker.preview(rationale, MAX_RATIONALE_BYTES), MAX_RATIONALE_BYTES)
+            return Candidate(call.but(shown=shown), *candidate[1:])
+        rationale = rationale and clip_bytes(self.masker.preview(rationale, MAX_RATIONALE_BYTES), MAX_RATIONALE_BYTES)
         hidden = tuple(obscured(spec.arguments, call.arguments, shown))
         call = call.but(shown=shown, rationale=rationale, obscured=hidden, doubtful=self._doubtful(call))
         if checked.facts:
@@ -241,9 +251,8 @@ class CallValidator:
             line = await rules.ask("summary", checked.tool.summary, shown)
         except InvalidInput as problem:
             return candidate._replace(call=call, policy=replace(policy, unshowable=str(problem)))
-        return candidate._replace(
-            call=call.but(summary=" ".join(self.masker.preview(str(line or ""), 300).split())), policy=policy
-        )
+        summary = " ".join(self.masker.preview(str(line or ""), 300).split())
+        return Candidate(call.but(summary=summary), policy, *candidate[2:])
 
     async def _tool(self, name: str, fresh: bool) -> tuple[Tool, Policy]:
         live = self._active.live

@@ -1,13 +1,15 @@
 """Putting a recorded run's calls through the validation that workers use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 from bramka.activities import offering
 from bramka.activities.live import LiveAgent
 from bramka.activities.validation import CallValidator
+from bramka.core.base.data import altered
 from bramka.core.base.errors import InvalidInput
 from bramka.core.conversation.manifest import Manifest
 from bramka.core.gate.admission import CallPolicy, Candidate
@@ -37,7 +39,10 @@ class Heard(NamedTuple):
     kept_answers: Sequence[str] = ()
 
 
-def steps_of(recording: Recording) -> Iterator[list[RecordedCall]]:
+Step = Sequence[RecordedCall]
+
+
+def steps_of(recording: Recording) -> Iterator[Step]:
     return (list(step) for _, step in groupby(recording.calls, lambda call: call.record.entry))
 
 
@@ -54,15 +59,27 @@ class Validation:
         self._live, self._manifests, self._rules, self._store = live, manifests, rules, store
         self._with_facts = {name for name, tool in live.known_tools().items() if tool in rules.with_facts}
 
-    async def hear(self, recording: Recording, steps: Sequence[Sequence[RecordedCall]]) -> list[list[Heard]]:
+    async def hear(self, runs: Sequence[tuple[Recording, Sequence[Step]]]) -> list[list[list[Heard]]]:
+        """By run and step. The runs go abreast, which is faster: like steps then follow each other."""
+        taken_up = [await self._take_up(recording) for recording, _ in runs]
+        heard: list[list[list[Heard]]] = [[] for _ in runs]
+        for number, index in sorted((n, index) for index, (_, steps) in enumerate(runs) for n in range(len(steps))):
+            (recording, steps), active = runs[index], taken_up[index]
+            step = steps[number]
+            heard[index].append(
+                await self._step(recording, active, step) if isinstance(active, PastRun) else list(map(active, step))
+            )
+        return heard
+
+    async def _take_up(self, recording: Recording) -> PastRun | Callable[[RecordedCall], Heard]:
+        """The run under today's agent, or else what becomes of each of its calls."""
         if recording.erased:
-            return [[Heard(past, doubt=ERASED) for past in step] for step in steps]
+            return partial(Heard, doubt=ERASED)
         try:
-            active = await self._active(recording)
+            return await self._active(recording)
         except InvalidInput as error:
             refusal = CallPolicy(refusal=recording.masker.for_logs.preview(str(error), _REASON))
-            return [[Heard(past, Candidate(_fresh(past), refusal)) for past in step] for step in steps]
-        return [await self._step(recording, active, step) for step in steps]
+            return lambda past: Heard(past, Candidate(_fresh(past), refusal))
 
     async def _active(self, recording: Recording) -> PastRun:
         """Raises `InvalidInput` if the run would not start."""
@@ -71,13 +88,13 @@ class Validation:
             raise InvalidInput("the agent requires a tenant, and this run had none.")
         run, manifest = run.but(context=agents.context_of(agent, run.context)), self._manifests[run.chat]
         active = PastRun(run, manifest, self._live, self._store, hearings={}, is_live=self._rules.is_live)
-        self._rules.offered_by_deps.clear()
+        self._rules.offered_by_deps = active.offered_by_deps
         offered, _ = await offering.for_turn(active, recording.masker, instruct=False)
         return (
             replace(active, turn_manifest=offered) if offered and len(offered.tools) < len(manifest.tools) else active
         )
 
-    async def _step(self, recording: Recording, active: PastRun, step: Sequence[RecordedCall]) -> list[Heard]:
+    async def _step(self, recording: Recording, active: PastRun, step: Step) -> list[Heard]:
         async def placeholders_of(_: Sequence[str]) -> dict[str, str]:
             return dict(recording.placeholders)
 
@@ -86,13 +103,13 @@ class Validation:
         # What is shown of a call is taken from the record, so only a refusal's words need the run's own masker.
         validator = _PastValidator(active, _KNOWING_NOTHING, placeholders_of)
         candidates = await validator.step(first.entry, first.turn, [past.proposed() for past in step], "")
-        heard = list(map(self._weighed, hearings, candidates))
+        heard = [self._weighed(active, *pair) for pair in zip(hearings, candidates, strict=True)]
         for position, one in enumerate(heard):
             if one.candidate and (words := one.candidate.policy.refusal or one.candidate.policy.allowance):
                 heard[position] = _masked(one, one.candidate, words, recording, validator.masker)
         return heard
 
-    def _weighed(self, hearing: Hearing, candidate: Candidate) -> Heard:
+    def _weighed(self, active: PastRun, hearing: Hearing, candidate: Candidate) -> Heard:
         """Fill in from the record what the rules could not be asked."""
         past, tool = hearing.past, hearing.past.record.tool
         then, now = hearing.recording.manifest.tools.get(tool), self._manifests[False].tools.get(tool)
@@ -105,7 +122,7 @@ class Validation:
         heard = Heard(past, candidate, hearing.doubt, kept_answers=hearing.kept_answers)
         if candidate.policy.refusal is not None:
             return heard
-        if tool in self._rules.offered_by_deps:
+        if tool in active.offered_by_deps:
             if "offered" not in hearing.rules_then:
                 return heard._replace(doubt="its offered rule reads deps, and its answer was not kept")
             hearing.kept_answers.append("offered")
@@ -128,7 +145,8 @@ def _with_facts(heard: Heard, candidate: Candidate, hearing: Hearing) -> Heard:
 
 
 def _with(heard: Heard, candidate: Candidate, **policy: object) -> Heard:
-    return heard._replace(candidate=candidate._replace(policy=replace(candidate.policy, **policy)))  # type: ignore[arg-type]
+    changed = Candidate(candidate.call, altered(candidate.policy, **policy), *candidate[2:])
+    return Heard(heard.past, changed, *heard[2:])
 
 
 def _masked(heard: Heard, candidate: Candidate, words: object, recording: Recording, learnt: Masker) -> Heard:

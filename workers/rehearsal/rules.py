@@ -106,6 +106,8 @@ class PastRun(ActiveRun):
     hearings: dict[int, Hearing]
     """Of the step that is being validated, by position."""
     is_live: bool
+    offered_by_deps: set[str] = field(default_factory=set)
+    """The tools whose `offered` rule has reached for `deps`."""
 
     def tool_context(self, idempotency_key: str) -> ToolContext:
         ctx = super().tool_context(idempotency_key)
@@ -138,7 +140,7 @@ class PastRules:
     Attributes:
         is_live: Whether rules get real `deps`, and facts are computed afresh.
         with_facts: The tools whose `facts` rule was taken off, since the recorded facts stand in for it.
-        offered_by_deps: The tools whose `offered` rule has reached for `deps` since this was last cleared.
+        offered_by_deps: That of the run whose tools are being offered.
     """
 
     def __init__(self, is_live: bool) -> None:

@@ -26,7 +26,7 @@ from bramka.core.records.recording import Label, RecordedCall, Recording
 from bramka.store import Store, recordings, scratch
 from bramka.workers.rehearsal import agents
 from bramka.workers.rehearsal.bars import Bars
-from bramka.workers.rehearsal.hearing import NO_FACTS, Heard, Validation, steps_of
+from bramka.workers.rehearsal.hearing import NO_FACTS, Heard, Step, Validation, steps_of
 from bramka.workers.rehearsal.rules import PastRules
 
 _OF_HISTORY = (Rule.RECORDED, Rule.UNKNOWN_OUTCOME, Rule.SETTLED_LATE, Rule.BEFORE_TENANTS)
@@ -127,8 +127,7 @@ class Simulation:
             self.total = await self._store.read(recordings.count_calls, selection)
             stack.enter_context(rules.watching())
             async for page in recordings.pages(self._store, selection):
-                for recording in page:
-                    await self._schedule(recording)
+                await self._schedule(page)
                 for call in self._until(page[-1].run.started_at):
                     yield call
             for call in self._until(_END_OF_TIME):
@@ -147,18 +146,25 @@ class Simulation:
             periods += [quota.per for allowance in allowances for quota in allowance.quotas]
         return max(periods)
 
-    async def _schedule(self, recording: Recording) -> None:
+    async def _schedule(self, page: Sequence[Recording]) -> None:
         """Validation needs no other run, so it is done at once, and only its results wait for their time."""
-        until, run = self._period.until or _END_OF_TIME, _RunLedger()
-        steps = [step for step in steps_of(recording) if step[0].at < until]
-        validation = self._validations.get(recording.run.agent)
-        early = [step for step in steps if validation is None or (self._start and step[0].at < self._start)]
-        heard = [[Heard(past) for past in step] for step in early]
-        if validation and len(early) < len(steps):
-            heard += await validation.hear(recording, [s for s in steps if not self._start or s[0].at >= self._start])
-        for step in heard:
-            self._at(step[0].past.at, partial(self._admit, recording.run.workflow_id, run, step))
-        self.read += len(recording.records)
+        until, heard = self._period.until or _END_OF_TIME, {}
+        to_hear: dict[Validation, list[tuple[Recording, list[Step]]]] = defaultdict(list)
+        for recording in page:
+            steps = [step for step in steps_of(recording) if step[0].at < until]
+            validation = self._validations.get(recording.run.agent)
+            early = [step for step in steps if validation is None or (self._start and step[0].at < self._start)]
+            heard[recording.run.id] = [[Heard(past) for past in step] for step in early]
+            if validation and len(early) < len(steps):
+                to_hear[validation].append((recording, [s for s in steps if not self._start or s[0].at >= self._start]))
+        for validation, runs in to_hear.items():
+            for (recording, _), later in zip(runs, await validation.hear(runs), strict=True):
+                heard[recording.run.id] += later
+        for recording in page:
+            run = _RunLedger()
+            for calls in heard[recording.run.id]:
+                self._at(calls[0].past.at, partial(self._admit, recording.run.workflow_id, run, calls))
+            self.read += len(recording.records)
 
     def _at(self, moment: datetime, work: Callable[[], list[Simulated] | None]) -> None:
         heapq.heappush(self._due, (moment, next(self._order), work))

@@ -13,13 +13,14 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bramka.core.base.errors import DefinitionError, InvalidInput, explain
 
 JsonObject = dict[str, Any]
+D = TypeVar("D")
 
 MAX_DEPTH = 64
 
@@ -89,6 +90,13 @@ class Strict(_Constructed):
 def stored_as(name: str) -> Any:
     """Goes in `Annotated[...]`: the field's spelling in stores and histories, which must outlive its renaming."""
     return Field(validation_alias=name, serialization_alias=name)
+
+
+def altered(value: D, **changes: object) -> D:
+    """`dataclasses.replace` for a dataclass that only holds its fields, in a fifth of the time."""
+    copy = object.__new__(type(value))
+    vars(copy).update(vars(value), **changes)
+    return copy
 
 
 def copied(values: Mapping[str, Any]) -> JsonObject:
