@@ -36,7 +36,11 @@ async def for_turn(active: ActiveRun, masker: Masker, *, instruct: bool = True) 
             del tools[name]
     own = await _instructions(active, masker) if frozen.instructed_by_turn and instruct else ""
     instructions = "\n\n".join(filter(None, [own, frozen.instructions]))
-    return Offering(Manifest.model_validate({**dict(frozen), "instructions": instructions, "tools": tools}), problems)
+    if not own and len(tools) == len(frozen.tools):
+        return Offering(frozen, problems)
+    # Not `dict(frozen)`, which has its cached properties too.
+    fields = {name: getattr(frozen, name) for name in Manifest.model_fields} | (frozen.model_extra or {})
+    return Offering(Manifest.model_validate(fields | {"instructions": instructions, "tools": tools}), problems)
 
 
 async def _instructions(active: ActiveRun, masker: Masker) -> str:
