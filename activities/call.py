@@ -1,5 +1,6 @@
 """The tool activity: one call, through the ledger. Temporal may retry it freely."""
 
+from bramka.activities import delegating
 import asyncio
 import inspect
 import re
@@ -200,6 +201,8 @@ class _Runner:
             chat = activity.client().get_workflow_handle(self._run.workflow_id)
             if self._hold and record.state is CallState.PROPOSED and await chat.query(UNREAD_QUERY):
                 raise _Held
+            if self._run.lineage and record.state is CallState.PROPOSED:
+                await delegating.check_awaited(self._runtime, self._run)
             where = (execution(), activity.info().activity_id)
             return await self._store.write_durably(_claim, self._run, record.id, attempt, witnessed, where)
         except marks.WentBack:

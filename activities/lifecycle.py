@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from temporalio import activity
 
-from bramka.activities import offering, restoring, telemetry
+from bramka.activities import inheriting, offering, restoring, telemetry
 from bramka.activities.boundary import NotYet, execution
 from bramka.activities.reviving import revive_if_reset
 from bramka.activities.runtime import ActiveRun, Runtime
@@ -38,6 +38,7 @@ from bramka.store import (
     secrets,
     stored_arguments,
     transcripts,
+    trees,
 )
 from bramka.store.run_keys import Holder
 
@@ -51,10 +52,12 @@ class _Start(NamedTuple):
 
 async def begin(runtime: Runtime, request: Begin) -> Begun:
     """Freeze the agent. From here on the workflow reads only activity results, so no deploy can break its replay."""
+    if parent := await inheriting.parent_of(runtime, request):
+        request = parent.request(request)
     live, info = runtime.agent(request.agent), activity.info()
     if live.agent.require_tenant and request.tenant is None:
         raise InvalidInput(f"Agent {request.agent!r} requires a tenant, and this run was started without one.")
-    typed = live.agent.typed_context(request.context)
+    typed = live.agent.typed_context(request.context, inherited=bool(parent))
     context = repair(typed.model_dump(mode="json", by_alias=True, round_trip=True)) if typed else request.context
     agent, listing = live.agent, await live.list_tools(request.chat)
     manifest = freeze(agent, repair_text(listing.instructions), listing.tools)
@@ -81,11 +84,12 @@ async def begin(runtime: Runtime, request: Begin) -> Begun:
         tenant=request.tenant,
         starter=request.starter,
         key=key,
-        trace=telemetry.run_context(),
+        trace=telemetry.run_context(parent.run if parent else None),
         version=live.version,
         chat=request.chat,
         stream=agent.stream,
     )
+    run = parent.child(run, runtime.store.key) if parent else run
     if request.task is None:
         await _revive_call(runtime, run)
     task = request.task if request.task and request.task.strip() else None
@@ -174,6 +178,9 @@ def _begin(tx: Tx, run: Run, start: _Start, namespace_id: str, by: str) -> Run |
         return first
     if start.continue_from and not runs.get(tx, run.id):
         run = run.but(continues=continuations.source(tx, run, start.continue_from))
+    trees.lock(tx, run)
+    if run.lineage and not runs.get(tx, run.id):
+        inheriting.attach(tx, run)
     if not runs.begin(tx, run, start.manifest, by):
         return runs.require(tx, run.id)
     for tool, reason in start.withheld.items():
@@ -190,7 +197,7 @@ def _propose(
     tx: Tx, active: ActiveRun, entry_id: str, validator: CallValidator, validated: Sequence[Candidate], by: str
 ) -> Proposal:
     run = active.run
-    tx.lock(run.id)
+    trees.lock(tx, run)
     runs.advance(tx, run.id, entry_id, by)
     if done := transcripts.proposal(tx, run.id, entry_id):
         return done
@@ -205,5 +212,5 @@ def _finish(tx: Tx, run: Run, request: Finish, by: str) -> tuple[bool, JsonObjec
     last = transcripts.entry(tx, run.id, request.head)
     counters = last.counters if last else Counters()
     trouble = request.model_dump(include={"error", "unanswered"}, exclude_defaults=True)
-    ended = runs.end(tx, run, request.status, by, steps=counters.steps, usage=counters.usage, **trouble)
+    ended = ledger.end_run(tx, run, request.status, by, steps=counters.steps, usage=counters.usage, **trouble)
     return ended, results.of_run(tx, run, request.status, request.head).model_dump(mode="json")

@@ -68,7 +68,7 @@ class LiveAgent:
         """Everything that a new run gets."""
         listings = await asyncio.gather(*(self._list(toolkit, fresh) for toolkit in self.agent.toolkits))
         tools = [*self._own.values(), *(tool for listing in listings for tool in listing.tools)]
-        if chat and any(tool.risk is not Risk.READ for tool in tools):
+        if chat and any(tool.risk is not Risk.READ or tool.agent for tool in tools):
             tools += self._for_chats.values()
         self.agent.check_tools(tools)
         withheld = {name: reason for listing in listings for name, reason in listing.withheld.items()}

@@ -31,6 +31,7 @@ from bramka.core.conversation.manifest import Manifest
 from bramka.core.conversation.transcript import Transcript
 from bramka.core.definitions.agent import Agent
 from bramka.core.definitions.call import Call
+from bramka.core.definitions.sub_agents import with_sub_agents
 from bramka.core.definitions.tools import ToolContext
 from bramka.core.gate.call_record import CallRecord
 from bramka.loops import Loop, Loops
@@ -108,7 +109,7 @@ class Runtime:
     heartbeats: Heartbeats
 
     def __init__(self, agents: Sequence[Agent], store_url: str | None, lock: Mapping[str, str] | None = None) -> None:
-        self.unserved_wait = UNSERVED_WAIT
+        self.unserved_wait, agents = UNSERVED_WAIT, with_sub_agents(agents)
         self.capacity = Capacity()
         self.loops: Loops | None = None
         self.app_loop: Loop | None = None

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from temporalio import activity
 
-from bramka.activities import amending, signals, telemetry
+from bramka.activities import amending, delegating, forwarding, signals, telemetry
 from bramka.activities.amending import Amended
 from bramka.activities.boundary import execution
 from bramka.activities.reviving import revive_if_reset
@@ -19,7 +19,21 @@ from bramka.core.base.wire import ChatMessage
 from bramka.core.definitions.approval import Approval
 from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
 from bramka.core.records.audit import Event
-from bramka.store import Tx, audit, calls, decisions, erased, heard, ledger, secrets, transcripts, withdrawals
+from bramka.store import (
+    Tx,
+    approvals,
+    audit,
+    calls,
+    decisions,
+    erased,
+    heard,
+    ledger,
+    rechecks,
+    secrets,
+    transcripts,
+    trees,
+    withdrawals,
+)
 from bramka.store.decisions import Signal
 
 
@@ -41,14 +55,39 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     for cursor in earlier:
         found += await signals.read_closed(client, run.workflow_id, cursor.execution or "", cursor.after)
     latest, after = await signals.read(client, run.workflow_id, execution(), current.after)
-    live = runtime.agents.get(run.agent)
-    policy = live.approval if live else lambda _: None
-    amended = await amending.candidates(runtime, run, found + latest)
-    gates, messages = await runtime.store.write_durably(_settle, run, request, found + latest, policy, amended)
+    owned = await runtime.store.read(forwarding.by_owner, run, found + latest) if found or latest else {}
+    own = owned.pop(run.id, [])
+    for owner, theirs in owned.items():
+        await _forward(runtime, await runtime.run(owner), theirs, run)
+    if run.lineage and about:
+        own = await forwarding.with_others(runtime, run, own, run)
+    if request.delegations:
+        await delegating.notice_failed_starts(runtime, run, request.delegations)
+    amended = await amending.candidates(runtime, run, own)
+    gates, settled = await runtime.store.write_durably(_settle, run, request, own, _policy(runtime, run), amended)
     for gate in gates:
         if not gate.pending and gate.call_id not in request.approved:
             telemetry.approval_closed(run, gate)
-    return Settled(**dict(await _status(runtime, run, about, gates)), after=after, messages=tuple(messages))
+    return settled.but(**dict(await _status(runtime, run, about, gates)), after=after)
+
+
+async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_to: Run) -> None:
+    """Judge decisions that were sent to a run above the one that asked, and have that one look again."""
+    found = await forwarding.with_others(runtime, owner, found, sent_to)
+    amended, policy = await amending.candidates(runtime, owner, found), _policy(runtime, owner)
+
+    def judge(tx: Tx) -> None:
+        trees.lock(tx, owner)
+        for signal in found:
+            _judge(tx, owner, signal, policy, amended)
+        rechecks.add(tx, [owner.id])
+
+    await runtime.store.write_durably(judge)
+
+
+def _policy(runtime: Runtime, run: Run) -> Callable[[str], Approval | None]:
+    live = runtime.agents.get(run.agent)
+    return live.approval if live else lambda _: None
 
 
 def _ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[ApprovalRecord]:
@@ -64,24 +103,41 @@ def _settle(
     found: Sequence[Signal],
     policy: Callable[[str], Approval | None],
     amended: Mapping[str, Amended],
-) -> tuple[list[ApprovalRecord], list[str]]:
-    tx.lock(run.id)
+) -> tuple[list[ApprovalRecord], Settled]:
+    trees.lock(tx, run)
     erased.refuse(tx, run.id)
     messages: list[str] = []
     for signal in found:
-        if signal.name == "decide":
-            candidate, sensitive = amended.get(signal.id, (None, ()))
-            secrets.remember(tx, run.id, sensitive)
-            decisions.decide(tx, run, signal, policy, candidate)
-        elif signal.name == "withdraw":
-            withdrawals.by_signal(tx, run, signal)
+        if signal.name in signals.ON_APPROVALS:
+            _judge(tx, run, signal, policy, amended)
         elif signal.name == signals.UNDONE:
             heard.undo(tx, run.id, signal.id)
         elif signal.name == "message" and _accept_message(tx, run, signal, has_room=len(messages) < request.room):
             messages.append(signal.id)
     ledger.close_hopeless(tx, run, request.waiting + request.approved)
     # Time passes only now, when every decision that came before the timer has been judged.
-    return decisions.tick(tx, run, request.waiting + request.approved, request.fired), messages
+    gates = decisions.tick(tx, run, request.waiting + request.approved, request.fired)
+    settled = Settled(after=0, messages=tuple(messages))
+    return gates, _with_sub_agents(tx, run, request, settled) if request.delegations else settled
+
+
+def _judge(
+    tx: Tx, run: Run, signal: Signal, policy: Callable[[str], Approval | None], amended: Mapping[str, Amended]
+) -> None:
+    if signal.name == "withdraw":
+        withdrawals.by_signal(tx, run, signal)
+        return
+    candidate, sensitive = amended.get(signal.id, (None, ()))
+    secrets.remember(tx, run.id, sensitive)
+    decisions.decide(tx, run, signal, policy, candidate)
+
+
+def _with_sub_agents(tx: Tx, run: Run, request: Settle, settled: Settled) -> Settled:
+    returned = tuple(one for one in request.delegations if not calls.get(tx, one).state.open)
+    rechecks.done(tx, returned)
+    waiting = (gate.shown for gate in approvals.pending_in(tx, run.id) if gate.run != run.id)
+    below = {one.approval_id: None if one.approval_id in request.below else one.without_facts() for one in waiting}
+    return settled.but(returned=returned, below=below)
 
 
 def _accept_message(tx: Tx, run: Run, signal: Signal, has_room: bool) -> bool:

@@ -53,7 +53,7 @@ def tracing() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
-def run_context() -> dict[str, str]:
+def run_context(parent: Run | None = None) -> dict[str, str]:
     """Called as a run begins: the context of its span.
 
     A run outlives processes, so only the span's ids and its sampling are settled here. `run_ended` sends it.
@@ -61,12 +61,13 @@ def run_context() -> dict[str, str]:
     if not tracing():
         return {}
     tracer = trace.get_tracer("bramka")
-    span = tracer.start_span(activity.info().workflow_type or "run")
+    above = _W3C.extract(parent.trace) if parent else None
+    span = tracer.start_span(activity.info().workflow_type or "run", above)
     carrier = _carrier(trace.set_span_in_context(span))
     if not hasattr(tracer, "id_generator"):
         span.end()  # This provider cannot be told a span's id later, so the run's other spans hang from this one.
         return carrier
-    return {**carrier, _CALLER: _carrier(None).get("traceparent", "")}
+    return {**carrier, _CALLER: _carrier(above).get("traceparent", "")}
 
 
 def run_ended(run: Run, status: str) -> None:

@@ -57,7 +57,8 @@ async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposa
     async def placeholders_of(placeholders: Sequence[str]) -> dict[str, str]:
         return step.placeholders | await store.read(guarded.values, request.run, placeholders)
 
-    validator = CallValidator(step.active, step.masker, placeholders_of, partial(_passages, runtime, step, []))
+    passages = partial(_passages, runtime, step, [])
+    validator = CallValidator(step.active, step.masker, placeholders_of, passages, step.untrusted)
     validated = await validator.step(entry_id, step.counters.turn, proposed, step.rationale, step.counters.updated)
     if step.status:
         step.answered = step.counters.answered
@@ -129,8 +130,10 @@ async def _take_up_deploy(step: Step) -> None:
 async def _passages(runtime: Runtime, step: Step, found: list[sources.Passage]) -> list[sources.Passage]:
     """Of the whole run, whatever has been dropped from the model's context. `found` keeps them for the next call."""
     run = step.active.run
-    if not found and step.counters.base:
-        found += await runtime.passages.up_to(step.store, run.id, run.context, step.before.head)
+    if not found and step.counters.in_tree:
+        found += await runtime.passages.of_tree(step.store, run, step.before.head, sources.in_messages(step.messages))
+    elif not found and step.counters.base:
+        found += await runtime.passages.up_to(step.store, run, step.before.head)
         found += sources.in_messages(step.messages)
     elif not found:
         found += sources.passages(run.context, step.seen)

@@ -1,5 +1,6 @@
 """From what a model or caller proposed to a candidate for admission. Any doubt refuses it."""
 
+from bramka.core.base.runs import Run
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from bramka.core.base.messages import ProposedCall
 from bramka.core.base.risk import Risk
 from bramka.core.base.steps import PREVIEW_BYTES, CallKind, PlannedCall, Proposal
 from bramka.core.conversation import sources
+from bramka.core.definitions.sub_agents import MAX_DEPTH
 from bramka.core.definitions.tools import Arguments, Tool
 from bramka.core.gate.admission import CallPolicy, Candidate
 from bramka.core.gate.call_record import Amendment, CallRecord
@@ -41,7 +43,7 @@ MAX_SHOWN_BYTES = 48_000
 MAX_RATIONALE_BYTES = 8_000
 _MAX_SHOWN_ESCAPED = 3 * MAX_SHOWN_BYTES
 """As Temporal is sent them. Only control characters grow more than that."""
-_KEPT_BY_AMENDMENT = ("run", "entry", "turn", "position", "provider_id", "agent", "manifest")
+_KEPT_BY_AMENDMENT = ("run", "entry", "turn", "position", "provider_id", "agent", "manifest", "on_behalf_of")
 
 PlaceholderLookup = Callable[[Sequence[str]], Awaitable[Mapping[str, str]]]
 """Gives the values behind those placeholders that the run knows."""
@@ -63,10 +65,11 @@ class CallValidator:
         masker: Masker,
         placeholders_of: PlaceholderLookup | None = None,
         passages: Passages | None = None,
+        untrusted: Sequence[str] = (),
     ) -> None:
         self.masker = masker
         self._placeholders_of, self._passages = placeholders_of, passages
-        self._active = active
+        self._active, self._untrusted = active, untrusted
         self._key = active.store.key
 
     async def step(
@@ -80,14 +83,16 @@ class CallValidator:
                 id="",  # It follows from the validated arguments.
                 run=run.id,
                 entry=entry,
-                turn=turn,
+                turn=run.lineage.turn if run.lineage else turn,
                 position=position,
                 provider_id=one.id,
                 agent=run.agent,
                 tenant=run.tenant,
                 tool=one.name,
                 risk=tools[one.name].risk if one.name in tools else None,
+                delegates=one.name in tools and bool(tools[one.name].agent),
                 manifest=manifest,
+                on_behalf_of=tuple(ancestor.agent for ancestor in run.ancestors),
             )
             validated.append(await self._validate(call, one.arguments))
         # Only now are all of the step's sensitive values known.
@@ -110,6 +115,7 @@ class CallValidator:
         traced = {path: source for path, source in original.sources.items() if path.partition(".")[0] not in changes}
         offered = self._active.offered.tools.get(call.tool)
         call = call.but(sources=traced | dict.fromkeys(changes, sources.APPROVER), risk=offered and offered.risk)
+        call = call.but(doubtful=original.doubtful)
         candidate, checked = await self._validate(call, readable(original.arguments | changes))
         call, policy_now = candidate.call, replace(candidate.policy, approvals_limit=None)
         differing = [name for name in call.arguments if call.arguments[name] != original.arguments.get(name)]
@@ -178,6 +184,8 @@ class CallValidator:
             if call.position >= MAX_CALLS:
                 raise InvalidInput(f"one step can hold at most {MAX_CALLS} calls.")
             tool, policy = await self._tool(call.tool, fresh=False)
+            if tool.agent:
+                _check_delegation(run, tool.agent.name)
             raw = await self._restored(schema, written)
             arguments = _parse(tool, raw)
             self._learn(tool.schema, arguments.json)
@@ -201,10 +209,12 @@ class CallValidator:
         except InvalidInput as refusal:
             call_id = call.id or ids.call_id(self._key, run.id, call.entry, call.position, "")
             return Candidate(call.but(id=call_id, sources={}), CallPolicy(refusal=str(refusal))), None
+        if run.lineage and (inherited := run.lineage.per_turn.get(call.tool, policy.limit)) < policy.limit:
+            checked = replace(checked, call_policy=replace(checked.call_policy, limit=inherited))
         ruled = {"risk": checked.call_policy.risk, "once": checked.once, "limit": checked.call_policy.limit}
         if checked.call_policy.risk is Risk.READ:
             return Candidate(call.but(**ruled), checked.call_policy), checked
-        call = call.but(**ruled, context_digest=ids.keyed(self._key, run.context), editable=policy.editable)
+        call = call.but(**ruled, context_digest=context_digest(self._key, run), editable=policy.editable)
         if checked.facts:
             self.masker = self.masker.knowing(checked.facts.sensitive)
         most = min(run.limits.approvals, self._active.live.agent.limits.approvals)
@@ -259,6 +269,8 @@ class CallValidator:
         if name not in self._active.manifest.tools:
             raise InvalidInput("the run's record of this tool was lost in a restore.")
         tool = await live.tool(name, fresh)
+        if self._active.manifest.tools[name].agent != (tool.agent.name if tool.agent else ""):
+            raise InvalidInput("a deploy has put another tool or sub-agent under this name.")
         self._check_context()
         return tool, Policy(self._active.manifest.tools[name], tool.spec(live.agent.approval), live.agent.approval)
 
@@ -268,8 +280,14 @@ class CallValidator:
     def _doubtful(self, call: CallRecord) -> tuple[str, ...]:
         if not call.sources:
             return ()
-        untrusted = {sources.MODEL, *(f"result:{name}" for name in self._active.live.reading_outside_text())}
-        return tuple(path for path, source in call.sources.items() if source in untrusted)
+        tools = [*self._active.live.reading_outside_text(), *self._untrusted]
+        untrusted = {sources.MODEL, *(f"result:{name}" for name in tools)}
+        # One that was doubtful stays so through an amendment of other values, or a deploy.
+        return tuple(
+            path
+            for path, source in call.sources.items()
+            if source in untrusted or (path in call.doubtful and source != sources.APPROVER)
+        )
 
     def _learn(self, schema: JsonObject, arguments: JsonObject) -> None:
         if values := sensitive_values(schema, arguments):
@@ -281,14 +299,28 @@ class CallValidator:
 
 def planned(active: ActiveRun, call: CallRecord) -> PlannedCall:
     """An open call, as the workflow knows it."""
+    kind = CallKind.GATED if call.asked else CallKind.EFFECT if call.changes_state else CallKind.READ
     return PlannedCall(
         id=call.id,
         tool=call.tool,
-        kind=CallKind.GATED if call.asked else CallKind.EFFECT if call.changes_state else CallKind.READ,
+        kind=CallKind.DELEGATION if call.delegates else kind,
         allowed=call.allowed is not None,
         seconds=active.manifest.tools[call.tool].timeout.total_seconds(),
-        preview=preview(active, readable(call.shown)),
+        # Only the sub-agent's tools may show which parts of a task are sensitive.
+        preview="" if call.delegates else preview(active, readable(call.shown)),
     )
+
+
+def context_digest(key: bytes, run: Run) -> str:
+    return run.lineage.context_digest if run.lineage else ids.keyed(key, run.context)
+
+
+def _check_delegation(run: Run, agent: str) -> None:
+    """Loading an app checks its tree, but a run's ancestors may have begun under other code."""
+    if run.workflow_type == "GatedCall":
+        raise InvalidInput("a sub-agent is no tool to call by itself. Start a run of it.")
+    if len(run.ancestors) >= MAX_DEPTH or agent in (run.agent, *(ancestor.agent for ancestor in run.ancestors)):
+        raise InvalidInput(f"sub-agents go at most {MAX_DEPTH} deep, and never in a cycle.")
 
 
 def preview(active: ActiveRun, masked: str) -> str:

@@ -12,6 +12,7 @@ from types import ModuleType
 
 from bramka.core.base.errors import DefinitionError
 from bramka.core.definitions.agent import Agent
+from bramka.core.definitions.sub_agents import with_sub_agents
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ def load(target: str) -> App:
     with _located():
         module = _from_file(Path(target).expanduser()) if is_file else _from_name(target)
     agents = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent)))
+    agents = with_sub_agents(agents)
     if not agents:
         raise DefinitionError(f"{target} defines no Agent at its top level.")
     return App(agents, Path(module.__file__ or "app.py").resolve().with_name("bramka.lock"))

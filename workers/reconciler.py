@@ -22,6 +22,7 @@ from bramka.activities.reconciling import reconcile
 from bramka.activities.runtime import Runtime
 from bramka.core.base.data import timestamp
 from bramka.core.base.errors import NotFound
+from bramka.core.base.ids import child_workflow_id
 from bramka.core.base.runs import Run, Status
 from bramka.core.base.steps import RECHECK_SIGNAL, STEPS_QUERY
 from bramka.core.gate.call_record import CallRecord
@@ -36,6 +37,7 @@ from bramka.store import (
     rechecks,
     runs,
     transcripts,
+    trees,
     versions,
     withdrawals,
 )
@@ -112,6 +114,8 @@ class Reconciler:
         async for ended in self._client.list_workflows(query, rpc_timeout=_RPC_TIMEOUT):
             if ended.run_id not in self._checked:
                 found = await self._store.read(runs.running_as, ended.id)
+                if ended.parent_id and not found:  # A sub-agent that never began cannot tell its parent.
+                    await self._store.write(_recheck_parents, ended.parent_id, ended.id)
                 if all([await self._check(row.run, reset=True) for row in found]):
                     self._checked[ended.run_id] = True
         self._listed_until = now
@@ -129,8 +133,15 @@ class Reconciler:
 
     async def _recheck(self, run_id: str) -> None:
         run = await self._runtime.run(run_id)
-        if run.namespace == self._client.namespace and await describe(self._client, run):
+        is_here = run.namespace == self._client.namespace and await describe(self._client, run)
+        if is_here and not await self._cancel_if_stopped(run):
             await unless_not_found(self._client.get_workflow_handle(run.workflow_id).signal(RECHECK_SIGNAL))
+
+    async def _cancel_if_stopped(self, run: Run) -> bool:
+        """Say whether it is a sub-agent's run that nothing waits for any more."""
+        if stopped := bool(run.lineage) and await self._store.read(_is_orphan, run):
+            await unless_not_found(self._client.get_workflow_handle(run.workflow_id).cancel())
+        return stopped
 
     async def ask_about_unknowns(self) -> None:
         found = await self._store.read(calls.unknown, 50, self._asked_to)
@@ -150,7 +161,7 @@ class Reconciler:
         if latest is None or latest.status in ENDED:
             await self._close(run, latest)
             return True
-        return not reset or await self._close_other_branches(run)
+        return await self._cancel_if_stopped(run) or not reset or await self._close_other_branches(run)
 
     async def _is_ours(self) -> bool:
         """Whether the store's runs are on this worker's Temporal server."""
@@ -183,7 +194,19 @@ class Reconciler:
 
 
 def _asked_or_claimed(tx: Tx, run: str) -> list[CallRecord]:
-    return [call for call in calls.unfinished(tx, run) if call.started_at or approvals.of_call(tx, call)]
+    unfinished = calls.unfinished(tx, run)
+    return [
+        call for call in unfinished if call.started_at or approvals.of_call(tx, call) or trees.child_of(tx, call.id)
+    ]
+
+
+def _is_orphan(tx: Tx, run: Run) -> bool:
+    return bool(trees.stopped(tx, run)) and runs.latest(tx, run.id).ended_at is None
+
+
+def _recheck_parents(tx: Tx, parent: str, child: str) -> None:
+    waiting = (call for row in runs.running_as(tx, parent) for call in calls.unfinished(tx, row.run.id))
+    rechecks.add(tx, [call.run for call in waiting if child_workflow_id(parent, call.id) == child])
 
 
 def _left_behind(tx: Tx, run: str, head: str) -> bool:
@@ -200,4 +223,4 @@ def _close(tx: Tx, run: Run, status: str, execution: str, unread: list[Signal]) 
             withdrawals.by_signal(tx, run, signal)
         else:
             decisions.decide(tx, run, signal, lambda _: None)
-    return runs.end(tx, run, status, execution)
+    return ledger.end_run(tx, run, status, execution)

@@ -1,4 +1,4 @@
-"""The way of one step's calls: reads side by side, state-changing calls one at a time and in order."""
+"""One step's calls, in order: reads side by side, sub-agents too, and state-changing calls one at a time."""
 
 import asyncio
 from datetime import timedelta
@@ -11,6 +11,7 @@ from bramka.core.base import steps
 from bramka.core.base.steps import CallKind, PlannedCall
 from bramka.core.base.wire import Outcome
 from bramka.core.gate.ledger import MAX_TRIES
+from bramka.workflows import sub_agents
 from bramka.workflows.activities import execute
 from bramka.workflows.display import call_summary
 from bramka.workflows.progress import Progress
@@ -28,6 +29,8 @@ async def run_calls(run: DurableRun) -> bool:
         if reads := list(takewhile(lambda call: call.kind is CallKind.READ, progress.calls)):
             await asyncio.gather(*(_call(run, read) for read in reads))
             del progress.calls[: len(reads)]
+        elif delegations := _new_delegations(progress):
+            await sub_agents.start(run, delegations)
         elif progress.parked and not progress.resumed and progress.waits(progress.calls[0]):
             # The model is told at once that it is pending, since it may yet mean to withdraw an earlier call.
             progress.park()
@@ -38,6 +41,11 @@ async def run_calls(run: DurableRun) -> bool:
             progress.park()
             return False
     return True
+
+
+def _new_delegations(progress: Progress) -> list[PlannedCall]:
+    leading = takewhile(lambda call: call.kind is CallKind.DELEGATION, progress.calls)
+    return [call for call in leading if call.id not in progress.delegations]
 
 
 async def _withdraw_first(run: DurableRun) -> None:
@@ -80,6 +88,9 @@ def _listens(run: DurableRun, waits: bool) -> bool:
 
 async def _effect(run: DurableRun, call: PlannedCall) -> None:
     progress = run.progress
+    if call.kind is CallKind.DELEGATION:
+        del progress.delegations[call.id]
+        return
     if call.kind is CallKind.GATED and call.id not in progress.approved:
         return  # The store has given up on the effects after it, and `settle` has said so.
     hold = call.kind is CallKind.GATED and progress.chat and not progress.messages

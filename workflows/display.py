@@ -4,12 +4,14 @@ import json
 import re
 import shlex
 import textwrap
+from collections.abc import Sequence
 from datetime import datetime
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from bramka.core.base.data import clip, clip_bytes, visible
+from bramka.core.base.ids import child_workflow_id
 from bramka.core.base.steps import PlannedCall
 from bramka.core.base.wire import SEARCH_ATTRIBUTES, TENANT_ATTRIBUTE, CallInput, PendingApproval, Phase, Start
 from bramka.workflows.progress import Progress
@@ -28,7 +30,7 @@ class Display:
 
     def show(self, progress: Progress, phase: Phase) -> None:
         workflow.set_current_details(_details(progress, phase))
-        tool = next((approval.tool for approval in progress.open.values()), None)
+        tool = next((approval.tool for approval in progress.all_open), None)
         if progress.searchable and self._indexed != (phase, tool):
             self._indexed = (phase, tool)
             waiting = WAITING_TOOL.value_set(tool) if tool else WAITING_TOOL.value_unset()
@@ -48,6 +50,10 @@ def call_summary(call: PlannedCall) -> str:
     return "Allowed: " * call.allowed + _code(f"{call.tool} {call.preview}".strip())
 
 
+def delegation_summary(calls: Sequence[PlannedCall]) -> str:
+    return f"Delegate to {_code(', '.join(call.tool for call in calls))}"
+
+
 def timer_summary(progress: Progress, at: datetime) -> str:
     approval = next((progress.open[call] for call, wake in progress.wake_at.items() if wake == at), None)
     # A timer that was cancelled keeps its summary, so this must not read as if the approval had expired.
@@ -62,10 +68,13 @@ def _details(progress: Progress, phase: Phase) -> str:
         send = _signal("message", {"text": "YOUR MESSAGE"})
         return f"Agent {_code(progress.agent)} waits for a message. The signal `close` ends the chat.\n\n{send}"
     text = f"Agent {_code(progress.agent)}{_for(progress.tenant)} is {phase}."
-    for count, approval in enumerate(progress.open.values()):
+    for call in (call for call in progress.all_calls if call.id in progress.at_work):
+        child = child_workflow_id(workflow.info().workflow_id, call.id)
+        text += f"\n\nIt waits for the sub-agent {_code(call.tool)}, in the workflow {_code(child)}."
+    for count, approval in enumerate(progress.all_open):
         section = _approval(approval)
         if len(json.dumps(text + section)) > _DETAILS_BYTES:
-            return f"{text}\n\n{len(progress.open) - count} more wait: see the `pending` query."
+            return f"{text}\n\n{len(progress.all_open) - count} more wait: see the `pending` query."
         text += section
     return text
 
@@ -80,6 +89,8 @@ def _approval(approval: PendingApproval) -> str:
     shown = clip_bytes(arguments, 6_000)
     parts = [
         f"### {_code(approval.tool)} waits for approval until {approval.expires_at:%Y-%m-%d %H:%M:%S} UTC",
+        approval.on_behalf_of
+        and f"Agent {_code(approval.agent)} asks, on behalf of {_code(' → '.join(approval.on_behalf_of))}.",
         approval.summary and _code(approval.summary),
         _block(_wrapped(shown)),
         shown != arguments and "**These arguments are cut short.** Read them whole in the `pending` query.",

@@ -71,9 +71,14 @@ def begin(start: Start, run: str) -> steps.Begin:
         tenant=start.tenant,
         starter=start.starter or _starter_in_memo(),
         key=start.key,
+        parent_workflow=info.parent.workflow_id if info.parent and getattr(start, "delegated_by", None) else "",
         input_digest=input_digest(start) if start.key else "",
         stored_arguments=start.stored_arguments if isinstance(start, CallInput) else None,
-        **(start.model_dump(include={"task", "chat", "continue_from"}) if isinstance(start, RunInput) else {}),
+        **(
+            start.model_dump(include={"task", "chat", "continue_from", "delegated_by"})
+            if isinstance(start, RunInput)
+            else {}
+        ),
     )
 
 

@@ -36,6 +36,10 @@ class Progress(BaseModel):
     wake_at: dict[str, datetime] = Field(default_factory=dict)
     approved: list[str] = Field(default_factory=list)
     asked: bool = False
+    delegations: dict[str, bool] = Field(default_factory=dict)
+    """For each call that has been handed to a sub-agent, whether that is still at work."""
+    below: dict[str, PendingApproval] = Field(default_factory=dict)
+    """The open approvals of those sub-agents, and of theirs, by id."""
     has_effects: bool = False
     unread: list[Cursor] = Field(default_factory=list)
     """Earlier executions whose last signals have not been judged."""
@@ -58,8 +62,16 @@ class Progress(BaseModel):
     def all_calls(self) -> list[PlannedCall]:
         return [*(call for step in self.parked for call in step.calls), *self.calls]
 
+    @property
+    def all_open(self) -> list[PendingApproval]:
+        return [*self.below.values(), *self.open.values()]
+
+    @property
+    def at_work(self) -> tuple[str, ...]:
+        return tuple(call for call, is_at_work in self.delegations.items() if is_at_work)
+
     def waits(self, call: PlannedCall) -> bool:
-        return call.id in self.open
+        return call.id in self.open or self.delegations.get(call.id, False)
 
     def ready(self) -> Parked | None:
         """The oldest parked step that can go on."""

@@ -32,7 +32,8 @@ class DurableRun:
         """The caller's input. It is `None` after continue-as-new."""
         self.effect: asyncio.Task[object] | None = None
         self._display = Display()
-        self._ended = self._joins = False
+        self._ended = self._joins = self._ending = False
+        self._signals: asyncio.Task[str] | None = None
 
     async def work(self) -> str:
         """Do the run's work from wherever `progress` stands, and return its status."""
@@ -48,7 +49,7 @@ class DurableRun:
 
     @workflow.query(description="The approvals that wait for a `decide` signal.")
     def pending(self) -> list[JsonObject]:
-        return [approval.model_dump(mode="json") for approval in self.progress.open.values()]
+        return [approval.model_dump(mode="json") for approval in self.progress.all_open]
 
     @workflow.query(description="The phase, the turns finished and the latest answer.")
     def state(self) -> JsonObject:
@@ -64,23 +65,30 @@ class DurableRun:
         in_transit = self.waiter.message_in_transit or self.waiter.withdrawal_in_transit
         return bool(self.progress.messages) or self.progress.answering or in_transit
 
+    @workflow.query(name=steps.AWAITS_QUERY)
+    def awaits(self) -> JsonObject:
+        calls = (call.id for call in self.progress.all_calls if call.kind is steps.CallKind.DELEGATION)
+        unread = self.unread() if self.progress.chat else self.waiter.withdrawal_in_transit
+        return steps.payload(steps.Awaited() if self._ending else steps.Awaited(calls=tuple(calls), unread=unread))
+
     async def execute_run(self, kind: type[Start], raw: Sequence[object]) -> JsonObject:
         self.start = inputs.read(kind, raw, self.progress)
         workflow.register_random_seed_callback(lambda _: self.waiter.was_reset())
-        signals = None
         try:
             if self.start and (begun := await self._begin(self.start)).joins:
                 return await self._join(begun.joins, begun.conflict)
             self.show()
-            signals = asyncio.create_task(self.waiter.process_signals())
+            self._signals = asyncio.create_task(self.waiter.process_signals())
             work = asyncio.create_task(self.work())
             try:
-                done, _ = await workflow.wait([work, signals], return_when=asyncio.FIRST_COMPLETED)
+                done, _ = await workflow.wait([work, self._signals], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 work.cancel()
             status = done[0].result()  # The keeper only ever ends by failing.
+            if self.progress.at_work:
+                await self._give_up(f"the run ended ({status})")
         except (ActivityError, asyncio.CancelledError) as error:
-            raise await self._abort(error, begun=signals is not None) from None
+            raise await self._abort(error) from None
         return await self._finish(status)
 
     async def wait(self, condition: Callable[[], bool]) -> None:
@@ -102,7 +110,7 @@ class DurableRun:
         if self._ended or (progress.idle_until and not progress.messages):
             return Phase.IDLE
         busy = progress.parked and (progress.in_turn or progress.messages) and not progress.calls
-        return Phase.WAITING if progress.open and not busy else Phase.WORKING
+        return Phase.WAITING if progress.all_open and not busy else Phase.WORKING
 
     async def _begin(self, start: Start) -> steps.Begun:
         begun = await execute(steps.BEGIN, inputs.begin(start, self.progress.run), summary="Freeze the agent")
@@ -127,23 +135,31 @@ class DurableRun:
             raise ApplicationError(joined.error, joined.result, type=RunFailed.__name__, non_retryable=True)
         return joined.result
 
-    async def _abort(self, error: BaseException, begun: bool) -> BaseException:
+    async def _abort(self, error: BaseException) -> BaseException:
         """Close the record of a run that was cancelled or cannot work, and give the error to end it with."""
         cause = error.cause if isinstance(error, ActivityError) else None
         cancelled = is_cancelled_exception(error)
         message = "" if cancelled else getattr(cause, "message", str(error))
         result = []
-        if (begun or cancelled) and not self._joins:
+        if (self._signals or cancelled) and not self._joins:
             with suppress(ActivityError):
-                if self.progress.open or self.effect:
-                    await self.waiter.abandon("the run was cancelled" if cancelled else "the run failed")
-                if self.effect:
-                    await workflow.wait([self.effect])
+                await self._give_up("the run was cancelled" if cancelled else "the run failed")
                 result = [await self._finish(Status.CANCELLED if cancelled else Status.FAILED, message)]
         if cancelled:
             return error
         kind = cause.type if isinstance(cause, ApplicationError) else None
         return ApplicationError(message, *result, type=kind, non_retryable=True)
+
+    async def _give_up(self, reason: str) -> None:
+        """Start nothing more, and wait for the effects that have started, here or in a sub-agent."""
+        progress, self._ending = self.progress, True
+        if progress.open or self.effect or progress.at_work:
+            await self.waiter.abandon(reason)
+        if self.effect:
+            await workflow.wait([self.effect])
+        if progress.at_work and (signals := self._signals):
+            self.waiter.signalled(steps.RECHECK_SIGNAL)
+            await workflow.wait_condition(lambda: not progress.at_work or signals.done())
 
     async def _finish(self, status: str, error: str = "") -> JsonObject:
         progress = self.progress
@@ -158,7 +174,7 @@ class DurableRun:
         )
         finished = await execute(steps.FINISH, request, summary=f"Close the record: {status}")
         await self.waiter.drain(rounds=3)
-        self._ended, progress.open = True, {}
+        self._ended, progress.open, progress.below = True, {}, {}
         self.show()
         return finished.result
 

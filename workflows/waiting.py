@@ -59,7 +59,7 @@ class ApprovalWaiter:
         while True:
             await workflow.wait_condition(lambda: self._needs_settling or self._reset)
             # The run may have ended before the reset. If it only waits, nothing else would open its record again.
-            waits = self._progress.open or self._progress.idle_until
+            waits = self._progress.open or self._progress.idle_until or self._progress.at_work
             if self._reset and waits and workflow.patched("settle-after-reset"):
                 self.signalled("decide")
             self._reset = False
@@ -104,6 +104,8 @@ class ApprovalWaiter:
             approved=tuple(call.id for call in progress.all_calls if call.id in progress.approved),
             fired=self._fired,
             room=MAX_UNREAD_MESSAGES - len(progress.messages) if progress.chat else 0,
+            delegations=progress.at_work,
+            below=tuple(progress.below),
         )
         summary = "Read signals" if self._signals or not self._fired else "Check the deadline"
         self._reading, self._signals, self._fired = self._signals, set(), None
@@ -114,6 +116,8 @@ class ApprovalWaiter:
             raise
         self._reading, self._after, progress.unread = set(), settled.after, []
         progress.messages += settled.messages
+        progress.delegations |= dict.fromkeys(settled.returned, False)
+        progress.below = {name: shown or progress.below[name] for name, shown in settled.below.items()}
         self._apply(settled, request.waiting)
 
     async def abandon(self, reason: str, calls: tuple[str, ...] | None = None) -> None:

@@ -96,7 +96,7 @@ async def _without_personal_data(step: Step, guardrail: PersonalData, text: str)
         masked, values = personal.replaced(text, found, digest)
         return Mask(masked), values
 
-    digest = personal.digester(step.store.key, step.active.run.id)
+    digest = personal.digester(step.store.key, step.active.run.root)
     ruling, values = await run_rule(scan, seconds=SCAN_SECONDS)
     step.placeholders = values | step.placeholders
     if values and step.masker.secrets:

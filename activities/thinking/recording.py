@@ -13,9 +13,23 @@ from bramka.core.base.wire import MAX_OUTPUT_BYTES, Outcome
 from bramka.core.conversation import own_values
 from bramka.core.conversation.transcript import Entry
 from bramka.core.gate.admission import Candidate
-from bramka.core.privacy.masking import Masker
+from bramka.core.privacy.masking import WITHHELD_UNCHECKED, Masker
 from bramka.core.records.audit import Event
-from bramka.store import Tx, answers, audit, drafts, guarded, heard, ledger, runs, secrets, transcripts
+from bramka.store import (
+    Tx,
+    accounts,
+    answers,
+    audit,
+    drafts,
+    guarded,
+    heard,
+    ledger,
+    runs,
+    secrets,
+    sub_answers,
+    transcripts,
+    trees,
+)
 
 
 def record(
@@ -23,13 +37,17 @@ def record(
 ) -> tuple[Proposal, int]:
     """Gives a size of 0 if another attempt at this activity wrote the entry first. Its reply is the one that counts."""
     run, masker = step.active.run, validator.masker
-    tx.lock(run.id)
+    trees.lock(tx, run)
     if done := transcripts.proposal(tx, run.id, entry.id):
+        accounts.release(tx, run)
         return done, 0
+    if entry.counters.in_tree:
+        untrusted = step.active.live.reading_outside_text()
+        accounts.charge(tx, run, step.limits, step.before.counters, entry.counters, untrusted)
     learnt = masker.secrets - stored.secrets
     secrets.remember(tx, run.id, learnt)
     remark = step.rationale.strip() if (run.chat or run.stream) and not step.status else ""
-    quoted = learnt or step.status or remark
+    quoted = (learnt or step.status or remark) and not run.lineage  # A sub-agent's task is not the customer's words.
     written = own_values.written_by_customer(step.seen, step.retained.task) if quoted else ""
     answers.add_own(tx, run.id, own_values.own(learnt, written))
     if step.counters.updated != step.before.counters.updated:
@@ -53,13 +71,18 @@ def record(
     proposal = validator.proposal(entry.id, step.rationale, ledger.admit(tx, run, calls, before))
     if step.status:
         output = step.output
+        if run.lineage:  # Its parent's guardrails have not seen it yet.
+            output = WITHHELD_UNCHECKED if masker.hidden.whole_results else masker.for_results.json(output)
         if isinstance(output, str):
             output = clip_bytes(
                 clip_utf8(masker.preview(output, MAX_OUTPUT_BYTES), MAX_OUTPUT_BYTES), 3 * MAX_OUTPUT_BYTES
             )
         if step.status is Status.COMPLETED:
             whole = step.output if step.unmasked_output is None else step.unmasked_output
-            answers.save(tx, run.id, entry.id, whole, output, masker, written)
+            if run.lineage:
+                sub_answers.save(tx, run.id, whole)
+            else:
+                answers.save(tx, run.id, entry.id, whole, output, masker, written)
         proposal = proposal.but(ending=Ending(status=step.status, output=output))
         about = {
             "turn": step.counters.turn,

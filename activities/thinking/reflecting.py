@@ -1,11 +1,12 @@
 """A second look at a draft answer. It can only improve the answer: if the judge fails, the draft stands."""
 
+from bramka.activities.thinking import spending
 from bramka.activities.thinking.model_calls import ask_auxiliary, auxiliary_model, may_ask, room_in
 from bramka.activities.thinking.step import Step
 from bramka.core.base import ids
 from bramka.core.base.errors import ModelError
 from bramka.core.base.messages import UserMessage
-from bramka.core.conversation import answers, budgets, context
+from bramka.core.conversation import answers, context
 from bramka.core.definitions.thinking import Learner
 from bramka.core.privacy.logs import log_error
 from bramka.toolkits.invoke import run_rule
@@ -19,7 +20,7 @@ async def critique(step: Step) -> str | None:
     if reflection is None or step.counters.reflections >= reflection.rounds:
         return None
     model = auxiliary_model(step, reflection.model)
-    if budgets.exhausted(step.limits, step.clocked()) or not may_ask(step, model):
+    if await spending.exhausted(step) or not may_ask(step, model):
         return None
     instructions = answers.JUDGE.format(criteria=reflection.criteria)
     room = room_in(model) - context.tokens(instructions)

@@ -1,5 +1,6 @@
 """One transcript entry in the making."""
 
+import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -43,6 +44,9 @@ class Step:
     message: str | None = None
     """The id of the message that it gives the model."""
 
+    untrusted: Sequence[str] = ()
+    """The tools of the tree's other agents whose results can hold what a stranger wrote."""
+
     messages: list[Message] = field(default_factory=list)
     """What this step adds to the transcript."""
     rationale: str = ""
@@ -82,6 +86,11 @@ class Step:
     def clocked(self) -> Counters:
         """The counters, with this step's time so far."""
         return self.counters.but(seconds=self.counters.seconds + time.monotonic() - self._started)
+
+    async def pause(self, seconds: float) -> None:
+        """Wait for another run, which is no working time."""
+        await asyncio.sleep(seconds)
+        self._started += seconds
 
     def end(self, status: Status, detail: str = "", output: Any = "") -> None:
         self.status, self.detail, self.output = status, detail, output

@@ -6,6 +6,7 @@ from temporalio import activity
 
 from bramka.activities.boundary import ROLLING_DEPLOY
 from bramka.activities.runtime import ActiveRun
+from bramka.activities.thinking import spending
 from bramka.activities.thinking.model_calls import cost_of, may_ask
 from bramka.activities.thinking.step import Step
 from bramka.core.base.errors import SetupError
@@ -17,6 +18,7 @@ from bramka.core.definitions import prices
 from bramka.core.definitions.thinking import Situation
 from bramka.core.gate.call_record import CallState
 from bramka.core.privacy.logs import log_error
+from bramka.store import accounts
 from bramka.toolkits.invoke import run_rule
 
 
@@ -32,6 +34,7 @@ def lacking(active: ActiveRun, limits: Limits) -> list[str]:
 
 def check_deploy(step: Step) -> None:
     """A run does not go on without a check that it began with."""
+    spending.note_tree(step)
     lost = lacking(step.active, step.limits)
     if lost:
         problem = f"The deployed agent lacks what this run needs: {'; '.join(lost[:5])}."
@@ -49,7 +52,7 @@ async def check_progress(step: Step) -> None:
         step.end(Status.CIRCLING, f"The same calls gave the same results {rounds} times.")
     elif reason := await _stop_rule(step):
         step.end(Status.STOP_RULE, reason, output=reason)
-    elif status := budgets.exhausted(step.limits, step.clocked()):
+    elif status := await spending.exhausted(step):
         step.end(status)
     elif not may_ask(step, step.active.live.model):
         step.end(Status.PRIVACY, "The run holds personal data, and none of the agent's models may see it.")
@@ -77,10 +80,13 @@ def _rounds(step: Step) -> int:
 async def _stop_rule(step: Step) -> str | None:
     if (rule := step.agent.thinking.stop) is None:
         return None
+    below = (
+        await step.store.read(accounts.spent_below, step.active.run.id) if step.counters.in_tree else budgets.Spent()
+    )
     situation = Situation(
-        steps=step.counters.steps,
-        usage=step.counters.usage,
-        working_time=timedelta(seconds=step.clocked().seconds),
+        steps=step.counters.steps + below.steps,
+        usage=step.counters.usage + below.usage,
+        working_time=timedelta(seconds=step.clocked().seconds + below.seconds),
         calls=[call.finished() for call in step.finished],
         context=step.active.tool_context("").context,
     )

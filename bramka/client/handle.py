@@ -271,7 +271,9 @@ class RunHandle(Generic[R]):
         if described.status is not WorkflowExecutionStatus.FAILED:
             status = described.status.name.lower().replace("_", " ") if described.status else "not known"
             raise InvalidInput(f"Run {self.id} is {status}, and only a failed run can be resumed.")
-        await self._store.read(erased.refuse, (await self._describe())[0])
+        await self._store.read(erased.refuse, key := (await self._describe())[0])
+        if (run := await self._store.read(runs.get, key)) and run.lineage:
+            raise InvalidInput(f"Run {self.id} is a sub-agent's, and its parent has been told that it failed.")
         if (
             task := await _task_that_failed(self._temporal.get_workflow_handle(self.id, run_id=described.run_id))
         ) is None:

@@ -12,7 +12,7 @@ from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.facts import Facts
 from bramka.core.records.audit import Event
-from bramka.store import admissions, audit, heard
+from bramka.store import admissions, audit, heard, relays, trees
 from bramka.store.database import Tx
 
 
@@ -43,9 +43,12 @@ def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime)
         why_asked=call.why_asked,
         question=str(call.shown.get("question", "")) if call.is_question else "",
         warnings=[call.warning] if call.warning else [],
+        on_behalf_of=[ancestor.agent for ancestor in run.ancestors],
+        root_workflow_id=run.ancestors[0].workflow_id if run.lineage else None,
     )
     gate = ApprovalRecord(shown=shown, run=run.id, call_id=call.id, policies=call.policies, opened_at=since)
-    return gate.but(position=call.position, starter=run.starter, depth=ids.depth(call.entry))
+    gate = gate.but(position=call.position, starter=run.starter, depth=ids.depth(call.entry))
+    return gate.but(root=run.root, depth=run.lineage.depth) if run.lineage else gate
 
 
 def add(tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | None = None) -> ApprovalRecord:
@@ -60,7 +63,7 @@ def add(tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | Non
     tx.execute(sql, call.id, number, shown.approval_id)
     more = shown.model_dump(include={"changed", "sources", "doubtful", "why_asked"}, exclude_defaults=True)
     more |= facts_on_record(call.facts)
-    audit.append(tx, run, Event.APPROVAL_OPENED, **describe(gate), **more, rationale_claimed_by_agent=shown.rationale)
+    relays.append(tx, run, Event.APPROVAL_OPENED, **describe(gate), **more, rationale_claimed_by_agent=shown.rationale)
     return gate
 
 
@@ -87,9 +90,9 @@ def save(tx: Tx, run: Run, before: ApprovalRecord, gate: ApprovalRecord) -> None
         groups = sorted({policy.escalate_to for policy in gate.policies if policy.escalate_to})
         audit.append(tx, run, Event.APPROVAL_ESCALATED, **describe(gate), escalated_to=groups)
     if gate.pending and not before.pending:
-        audit.append(tx, run, Event.APPROVAL_REOPENED, **describe(gate))
+        relays.append(tx, run, Event.APPROVAL_REOPENED, **describe(gate))
     if gate.state is not before.state and not gate.pending:
-        audit.append(tx, run, Event.APPROVAL_CLOSED, **describe(gate))
+        relays.append(tx, run, Event.APPROVAL_CLOSED, **describe(gate))
 
 
 def describe(gate: ApprovalRecord) -> JsonObject:
@@ -97,6 +100,7 @@ def describe(gate: ApprovalRecord) -> JsonObject:
     shown = {"approval_id", "tool", "arguments", "summary", "risk", "digest", "triggered_by", "expires_at"}
     fields = {**gate.shown.model_dump(include=shown), "call_id": gate.call_id}
     fields |= {"warnings": gate.shown.warnings} if gate.shown.warnings else {}
+    fields |= {"on_behalf_of": gate.shown.on_behalf_of} if gate.root else {}
     fields |= {"is_question": True} if gate.shown.question else {}
     if gate.pending:
         return fields
@@ -139,7 +143,9 @@ def pending(tx: Tx, limit: int, after: tuple[datetime, str] | None = None) -> li
 
 
 def pending_in(tx: Tx, run: str) -> list[ApprovalRecord]:
-    gates = tx.all(ApprovalRecord, "SELECT body FROM approvals WHERE run = ? AND state = 'pending'", run)
+    """Those of a run and of its sub-agents."""
+    runs = trees.within(tx, run)
+    gates = tx.all(ApprovalRecord, f"SELECT body FROM approvals WHERE {runs.sql} AND state = 'pending'", *runs.values)
     return [current(tx, gate) for gate in sorted(gates, key=lambda gate: (gate.opened_at, gate.position))]
 
 
@@ -148,7 +154,7 @@ def current(tx: Tx, gate: ApprovalRecord) -> ApprovalRecord:
     if not gate.pending:
         return gate
     gate = _with_earlier(tx, gate)
-    return gate.but(shown=gate.shown.but(messages=heard.since(tx, gate.run, gate.depth)))
+    return gate.but(shown=gate.shown.but(messages=heard.since(tx, gate.root or gate.run, gate.depth)))
 
 
 def _with_earlier(tx: Tx, gate: ApprovalRecord) -> ApprovalRecord:

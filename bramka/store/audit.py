@@ -58,7 +58,7 @@ def append(tx: Tx, run: Run | None, event: Event, /, **details: object) -> None:
                 chain,
                 seq,
                 channel,
-                run.agent,
+                run.lineage.notifies_as if run.lineage else run.agent,
                 at,
             )
 

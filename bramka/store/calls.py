@@ -1,5 +1,6 @@
 """Calls: rows and their audit records. `ledger` changes them."""
 
+import math
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +11,7 @@ from bramka.core.definitions.results import Result
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.privacy.masking import WITHHELD_UNCHECKED, Masker
 from bramka.core.records.audit import Event
-from bramka.store import admissions, approvals, audit, quotas, rechecks, secrets
+from bramka.store import admissions, approvals, audit, quotas, rechecks, relays, secrets, trees
 from bramka.store.database import Tx, load
 
 _PREVIEW = 2_000
@@ -113,12 +114,11 @@ def count_unknown(tx: Tx) -> int:
     return int(tx.value("SELECT count(*) FROM calls WHERE state = 'unknown'"))
 
 
-def identical_in_turn(tx: Tx, call: CallRecord, values: str) -> list[CallRecord]:
+def identical_in_turn(tx: Tx, run: str, call: CallRecord, values: str) -> list[CallRecord]:
+    """Among the calls of `run`, which is the call's own or another of its tree."""
     condition = "run = ? AND turn = ? AND tool = ? AND changes_state = 1 AND id <> ?"
     same = f"(digest = ? OR id IN ({admissions.WITH_VALUES} AND run = ?))"
-    return _with_results(
-        tx, f"{condition} AND {same}", call.run, call.turn, call.tool, call.id, call.digest, values, call.run
-    )
+    return _with_results(tx, f"{condition} AND {same}", run, call.turn, call.tool, call.id, call.digest, values, run)
 
 
 def identical_unknown(tx: Tx, call: CallRecord, values: str) -> list[CallRecord]:
@@ -128,18 +128,26 @@ def identical_unknown(tx: Tx, call: CallRecord, values: str) -> list[CallRecord]
     return [other for other in found if other.digest == call.digest or admissions.values_of(tx, other) == values]
 
 
-def settled_late(tx: Tx, run: str, values: str) -> CallRecord | None:
-    """An identical call in any turn of one run that is done, though the model knows it only as unknown."""
-    condition = f"state = 'done' AND body LIKE ? AND id IN ({admissions.WITH_VALUES} AND run = ?)"
-    return next((one for one in _where(tx, condition, '%"told_unknown":true%', values, run) if one.told_unknown), None)
+def settled_late(tx: Tx, root: str, values: str) -> CallRecord | None:
+    """An identical call in any turn of one tree that is done, though its model knows it only as unknown."""
+    runs = trees.within(tx, root)
+    condition = f"state = 'done' AND body LIKE ? AND id IN ({admissions.WITH_VALUES} AND {runs.sql})"
+    found = _where(tx, condition, '%"told_unknown":true%', values, *runs.values)
+    return next((one for one in found if one.told_unknown), None)
 
 
 def latest_same(tx: Tx, call: CallRecord, limit: int) -> list[CallRecord]:
-    """The run's other calls with this digest that are done or running, in any turn and on any branch."""
-    condition = "run = ? AND changes_state = 1 AND tool = ? AND digest = ? AND id <> ? AND state IN ('done', 'claimed')"
-    return _with_results(
-        tx, f"{condition} ORDER BY turn DESC LIMIT ?", call.run, call.tool, call.digest, call.id, limit
-    )
+    """The tree's other calls with this digest that are done or running, in any turn and on any branch."""
+    runs = trees.within(tx, trees.root_of(tx, call.run) if call.on_behalf_of else call.run)
+    condition = f"{runs.sql} AND changes_state = 1 AND tool = ? AND digest = ? AND id <> ?"
+    condition += " AND state IN ('done', 'claimed') ORDER BY turn DESC LIMIT ?"
+    return _with_results(tx, condition, *runs.values, call.tool, call.digest, call.id, limit)
+
+
+def changing_state(tx: Tx, run: str) -> list[CallRecord]:
+    """All the state-changing calls of a run and of those below it."""
+    runs = trees.within(tx, run)
+    return _where(tx, f"{runs.sql} AND changes_state = 1", *runs.values)
 
 
 def key_holder(tx: Tx, call: CallRecord) -> CallRecord | None:
@@ -147,26 +155,32 @@ def key_holder(tx: Tx, call: CallRecord) -> CallRecord | None:
     return next(iter(_where(tx, holding, call.once, call.id)), None) if call.once else None
 
 
-def count_started_in_turn(tx: Tx, call: CallRecord) -> int:
+def count_started_in_turn(tx: Tx, run: str, call: CallRecord) -> int:
     condition = "run = ? AND turn = ? AND tool = ? AND changes_state = 1 AND started_at IS NOT NULL"
-    return int(tx.value(f"SELECT count(*) FROM calls WHERE {condition}", call.run, call.turn, call.tool))
+    return int(tx.value(f"SELECT count(*) FROM calls WHERE {condition}", run, call.turn, call.tool))
 
 
 def effects(tx: Tx, run: str, limit: int) -> list[CallRecord]:
-    """The latest state-changing calls that started, on any branch, oldest first."""
-    return _where(tx, "run = ? AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT ?", run, limit)[::-1]
+    """The latest state-changing calls that started in a run or below it, on any branch, oldest first."""
+    runs = trees.within(tx, run)
+    return _where(tx, f"{runs.sql} AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT ?", *runs.values, limit)[
+        ::-1
+    ]
 
 
 def not_started(tx: Tx, run: str, limit: int) -> list[CallRecord]:
-    """The latest state-changing calls that ended without starting, oldest first."""
-    condition = "run = ? AND changes_state = 1 AND state IN ('denied', 'expired', 'refused', 'abandoned')"
-    found = _where(tx, f"{condition} ORDER BY length(entry) DESC, entry DESC LIMIT ?", run, limit)
-    return _in_place(found)
+    """The latest state-changing calls that ended without starting in a run or below it, oldest first."""
+    runs = trees.within(tx, run)
+    condition = f"{runs.sql} AND changes_state = 1 AND state IN ('denied', 'expired', 'refused', 'abandoned')"
+    found = _where(tx, f"{condition} ORDER BY turn DESC, length(entry) DESC, entry DESC LIMIT ?", *runs.values, limit)
+    return _as_proposed(tx, found)
 
 
 def size_of_effects(tx: Tx, run: str) -> int:
-    """The characters in their stored results."""
-    return int(tx.value("SELECT sum(length(result)) FROM calls WHERE run = ? AND started_at IS NOT NULL", run) or 0)
+    """The characters in the stored results of `effects`."""
+    runs = trees.within(tx, run)
+    sql = f"SELECT sum(length(result)) FROM calls WHERE {runs.sql} AND started_at IS NOT NULL"
+    return int(tx.value(sql, *runs.values) or 0)
 
 
 def save_notes(tx: Tx, call: CallRecord) -> None:
@@ -186,17 +200,32 @@ def latest_version(tx: Tx, call_id: str) -> CallRecord:
 
 
 def ended(tx: Tx, run: str) -> list[CallRecord]:
-    """A run's calls that have ended, on any branch, oldest first."""
-    return _in_place(_with_results(tx, "run = ? AND state NOT IN ('proposed', 'claimed')", run))
+    """The calls that have ended anywhere in a run's tree, on any branch, oldest first."""
+    runs = trees.within(tx, trees.root_of(tx, run))
+    return _as_proposed(tx, _with_results(tx, f"{runs.sql} AND state NOT IN ('proposed', 'claimed')", *runs.values))
 
 
-def turned_down(tx: Tx, call: CallRecord) -> bool:
-    """Whether a call of this tool has been denied, withdrawn or left to expire in its run."""
+def turned_down(tx: Tx, root: str, tool: str) -> bool:
+    """Whether a call of this tool has been denied, withdrawn or left to expire in a tree."""
+    runs = trees.within(tx, root, "approvals.run")
     sql = "SELECT 1 FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
     sql += " JOIN calls ON calls.id = call_id"
-    condition = "approvals.run = ? AND tool = ? AND (approvals.state IN ('denied', 'expired')"
+    condition = f"{runs.sql} AND tool = ? AND (approvals.state IN ('denied', 'expired')"
     condition += " OR (approvals.state = 'cancelled' AND calls.state = 'refused'))"
-    return bool(tx.value(f"{sql} WHERE {condition} LIMIT 1", call.run, call.tool))
+    return bool(tx.value(f"{sql} WHERE {condition} LIMIT 1", *runs.values, tool))
+
+
+def _as_proposed(tx: Tx, found: list[CallRecord]) -> list[CallRecord]:
+    """`_in_place` for a tree's calls. A sub-agent's come just before the call that started it."""
+    starts: dict[str, tuple[float, ...]] = {}
+
+    def place(call: CallRecord) -> tuple[float, ...]:
+        if call.run not in starts:
+            above = find(tx, trees.call_of(tx, call.run) or "") if call.on_behalf_of else None
+            starts[call.run] = place(above) if above else ()
+        return (*starts[call.run], depth(call.entry), call.position)
+
+    return sorted((call for call in found if not call.superseded_by), key=lambda call: (*place(call), math.inf))
 
 
 def _in_place(found: list[CallRecord]) -> list[CallRecord]:
@@ -223,7 +252,7 @@ def _audited(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
         return call
     fields: dict[str, Any] = {"call_id": call.id, "tool": call.tool, "risk": call.risk, "arguments": call.shown}
     if call.state is CallState.CLAIMED:
-        audit.append(tx, run, Event.CALL_STARTED, **fields, attempt=call.tries)
+        relays.append(tx, run, Event.CALL_STARTED, **fields, attempt=call.tries)
         return call
     masker, text = secrets.masker(tx, run.id), call.result.text if call.result else ""
     call = call.but(
@@ -240,5 +269,6 @@ def _audited(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
     fields |= call.model_dump(include={"repeats", "resolved_by", "contradicts"}, exclude_none=True)
     event = Event.CALL_UNKNOWN if call.state is CallState.UNKNOWN else Event.CALL_FINISHED
     event = Event.CALL_RESOLVED if call.resolved_by else Event.CALL_CONTRADICTED if call.contradicts else event
-    audit.append(tx, run, event, **{"triggered_by": run.triggered_by, **fields}, outcome=call.state.outcome)
+    append = relays.append if call.changes_state else audit.append
+    append(tx, run, event, **{"triggered_by": run.triggered_by, **fields}, outcome=call.state.outcome)
     return call

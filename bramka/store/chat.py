@@ -9,7 +9,20 @@ from bramka.core.base.runs import Run, RunRow, Status
 from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.records.audit import AuditRecord, Event
 from bramka.core.records.events import ChatItem, EventType, RunEvent
-from bramka.store import answers, approvals, audit, calls, drafts, early_turns, erased, heard, runs, transcripts
+from bramka.store import (
+    answers,
+    approvals,
+    audit,
+    calls,
+    drafts,
+    early_turns,
+    erased,
+    heard,
+    runs,
+    secrets,
+    transcripts,
+    trees,
+)
 from bramka.store.database import Tx
 from bramka.store.transcripts import TASK
 
@@ -72,7 +85,7 @@ def has_heard(tx: Tx, run: Run, key: str) -> bool:
 
 def approval_of(tx: Tx, run: str, approval_id: str) -> ApprovalRecord | None:
     gate = approvals.get(tx, approval_id)
-    return gate if gate and gate.run == run else None
+    return gate if gate and trees.is_within(tx, gate.run, run) else None
 
 
 def recent(tx: Tx, run: str) -> int:
@@ -93,9 +106,11 @@ def _events(tx: Tx, run: Run, record: AuditRecord) -> Iterator[RunEvent]:
     said = record.details
     call: JsonObject = {name: said.get(name) for name in ("tool", "call_id", "approval_id")}
     approval: JsonObject = call | {"expires_at": said.get("expires_at"), "is_question": said.get("is_question", False)}
-    match record.event:
+    match said["of"] if record.event == Event.RUN_RELAYED else record.event:
         case Event.RUN_STARTED:
             if task := transcripts.message(tx, run.id, TASK):
+                # A sub-agent's task is a model's words, and not the customer's own.
+                task = secrets.masker(tx, run.id).for_logs.text(task) if run.lineage else task
                 yield RunEvent(type=EventType.MESSAGE, text=task, message_id=TASK)
             else:
                 yield from early_turns.message_after(tx, run, record)

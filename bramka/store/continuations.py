@@ -21,6 +21,8 @@ def source(tx: Tx, run: Run, workflow_id: str) -> str:
     # Another tenant's run is not even said to exist.
     if row is None or row.run.tenant != run.tenant or row.run.workflow_type != run.workflow_type:
         raise InvalidInput(f"There is no run {workflow_id!r} to continue.")
+    if row.run.lineage:
+        raise InvalidInput(f"Run {workflow_id!r} is a sub-agent's. Continue {row.run.ancestors[0].workflow_id!r}.")
     if row.ended_at is None:  # It may have been terminated a moment ago, so this error is tried again.
         raise NotFound(f"There is no ended run {workflow_id!r} to continue: it is still going.")
     if erased.is_erased(tx, row.run.id):

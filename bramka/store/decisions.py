@@ -15,7 +15,7 @@ from bramka.core.gate.admission import Candidate
 from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState, Vote
 from bramka.core.gate.call_record import NO_TENANT, CallState, Denial
 from bramka.core.records.audit import Event
-from bramka.store import amendments, approvals, audit, calls, denials, keys, ledger, secrets, suspensions
+from bramka.store import amendments, approvals, audit, calls, denials, keys, ledger, secrets, suspensions, trees
 from bramka.store.database import Tx
 from bramka.store.suspensions import Suspension
 
@@ -36,7 +36,7 @@ class Signal:
 
 def ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[ApprovalRecord]:
     """Open an approval for each call that has none yet."""
-    tx.lock(run.id)
+    trees.lock(tx, run)
     gates = []
     for call in (calls.latest_version(tx, call_id) for call_id in call_ids):
         gate = approvals.of_call(tx, call)
@@ -53,7 +53,7 @@ def decide(
 
     `amended` is the call that an amendment makes, which only a worker that has the tool can validate.
     """
-    tx.lock(run.id)
+    trees.lock(tx, run)
     if before := judged(tx, run.id, signal):
         return before
     masker = secrets.masker(tx, run.id)

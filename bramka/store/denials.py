@@ -61,7 +61,9 @@ def covering(tx: Tx, agent: str, tool: str, tenant: str | None = None) -> Denial
 
 
 def stopping(tx: Tx, call: CallRecord) -> Denial | None:
-    return covering(tx, call.agent, call.tool, call.tenant)
+    """What is denied to an agent is denied to those that work on its behalf."""
+    found = (covering(tx, agent, call.tool, call.tenant) for agent in (call.agent, *call.on_behalf_of))
+    return next(filter(None, found), None)
 
 
 def standing(tx: Tx, viewer: Viewer) -> list[Denial]:

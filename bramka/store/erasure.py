@@ -26,6 +26,7 @@ from bramka.store import (
     index,
     memories,
     runs,
+    trees,
     verification,
 )
 from bramka.store.database import Tx, load
@@ -36,7 +37,7 @@ DELETED = (
     *("entries", "messages", "secrets", "placeholders", "guarded_results", "sandboxes", "sandbox_files"),
     *("memories", "saved_skills", "bramka_heard"),
     *("bramka_stored_arguments", "bramka_own_values", "bramka_answers", "bramka_turn_manifests"),
-    "bramka_drafts",
+    *("bramka_drafts", "bramka_sub_answers"),
 )
 """A run's rows go, by their `run` column."""
 FOLLOWING = ("memory_words", "memory_vectors")
@@ -63,6 +64,7 @@ KEPT = (
     *("bramka_marks", "bramka_restores", "bramka_namespaces", "bramka_workers", "bramka_run_tenants"),
     *("bramka_erasures", "bramka_erased_contexts", "bramka_sent_decisions"),
     *("bramka_audiences", "bramka_indexed_names", "bramka_daily_counts"),
+    *("bramka_delegations", "bramka_descendants", "bramka_accounts", "bramka_turn_accounts"),
 )
 """They hold no run's content."""
 
@@ -88,11 +90,15 @@ def erase(
 
     `spared` names tables to leave alone. `keep_evidence` leaves what approvers saw and said, and what came of it.
     """
-    tx.lock(run_id)
-    row = runs.latest(tx, run_id)
-    run = row.run
-    if reason := _still_going(tx, row):
+    trees.lock(tx, run := runs.latest(tx, run_id).run)
+    below = trees.below(tx, run.id)
+    if reason := next(
+        filter(None, (_still_going(tx, runs.latest(tx, one)) for one in [run.root, run.id, *below])), None
+    ):
         return Erasure(run=run.id, workflow_id=run.workflow_id, skipped=reason)
+    # The root holds the tree's sensitive values, without which no sub-agent's content could be masked.
+    for one in below if not run.lineage else ():
+        erase(tx, one, by, comment, spared, keep_evidence=keep_evidence)
     # Altered content is about to vanish with the rest, so what it shows is put on record.
     before = verification.check(tx, run.id)
     first = not erased.is_erased(tx, run.id)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bramka.core.base.ids import keyed
 from bramka.core.base.runs import Run
 from bramka.core.records.memory import key_in
-from bramka.store import continuations, runs
+from bramka.store import continuations, runs, trees
 from bramka.store.database import Tx
 from bramka.store.store import Store
 
@@ -45,11 +45,12 @@ async def under(store: Store, pairs: Collection[str]) -> AsyncIterator[Match]:
 
 
 def with_followers(tx: Tx, named: Iterable[Run]) -> list[Run]:
-    """These runs, and all that hold a copy of their content."""
+    """These runs, their whole trees, and all that hold a copy of their content."""
     found = {run.id: run for run in named}
     unsearched = list(found)
     while unsearched:
-        for key in continuations.of_run(tx, unsearched.pop()):
+        run = found[unsearched.pop()]
+        for key in (*continuations.of_run(tx, run.id), *([run.root] if run.lineage else trees.below(tx, run.id))):
             if key not in found:
                 found[key] = runs.require(tx, key)
                 unsearched.append(key)

@@ -4,20 +4,23 @@ import json
 from collections.abc import Iterable, Mapping
 
 from bramka.core.gate.call_record import CallRecord
+from bramka.store import trees
 from bramka.store.database import Tx
 
 
 def save(tx: Tx, run: str, placeholders: Mapping[str, str], results: Mapping[str, str]) -> None:
+    """Placeholders are kept under the root, since a task or an answer carries them through the tree."""
+    root = trees.root_of(tx, run) if placeholders else run
     for placeholder, value in placeholders.items():
         sql = "INSERT INTO placeholders (run, id, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        tx.execute(sql, run, placeholder, json.dumps(value))
+        tx.execute(sql, root, placeholder, json.dumps(value))
     for call, text in results.items():
         sql = "INSERT INTO guarded_results (run, id, body) VALUES (?, ?, ?)"
         tx.execute(f"{sql} ON CONFLICT (run, id) DO UPDATE SET body = excluded.body", run, call, json.dumps(text))
 
 
 def values(tx: Tx, run: str, placeholders: Iterable[str]) -> dict[str, str]:
-    sql = "SELECT body FROM placeholders WHERE run = ? AND id = ?"
+    sql, run = "SELECT body FROM placeholders WHERE run = ? AND id = ?", trees.root_of(tx, run)
     return {name: json.loads(body) for name in placeholders if (body := tx.value(sql, run, name))}
 
 

@@ -16,6 +16,13 @@ def add(tx: Tx, runs: Iterable[str]) -> None:
         tx.execute(sql, secrets.token_hex(12), run)
 
 
+def after_return(tx: Tx, call: CallRecord) -> None:
+    """It has the call's id, so that a parent which has learnt of the return by itself can mark it as done."""
+    tx.execute(
+        "INSERT INTO bramka_rechecks (id, run, due_at) VALUES (?, ?, '') ON CONFLICT DO NOTHING", call.id, call.run
+    )
+
+
 def after_key_spent(tx: Tx, call: CallRecord) -> None:
     add(tx, (run for (run,) in tx.rows("SELECT run FROM calls WHERE once = ? AND state = 'proposed'", call.once)))
 
@@ -24,10 +31,11 @@ def after_denial(tx: Tx, denial: Denial) -> None:
     sql = (
         "SELECT DISTINCT calls.run FROM approvals JOIN runs ON runs.id = approvals.run"
         " JOIN calls ON calls.run = approvals.run LEFT JOIN bramka_run_tenants t ON t.run = approvals.run"
-        " WHERE approvals.state = 'pending' AND calls.state = 'proposed' AND ? IN (agent, '*') AND ? IN (tool, '*')"
+        " WHERE approvals.state = 'pending' AND calls.state = 'proposed' AND ? IN (tool, '*')"
+        " AND (? IN (agent, '*') OR runs.id IN (SELECT run FROM bramka_delegations WHERE stopped = ''))"
         " AND (? = 1 OR coalesce(t.tenant, '') = ?)"
     )
-    found = tx.rows(sql, denial.agent, denial.tool, denial.tenant is None, denial.tenant or NO_TENANT)
+    found = tx.rows(sql, denial.tool, denial.agent, denial.tenant is None, denial.tenant or NO_TENANT)
     add(tx, (run for (run,) in found))
 
 

@@ -11,7 +11,7 @@ from bramka.core.gate.approval_record import ApprovalState
 from bramka.core.gate.call_record import CallState
 from bramka.core.gate.marks import Claim
 from bramka.core.records.audit import Event
-from bramka.store import admissions, approvals, audit, calls, run_keys, runs, transcripts
+from bramka.store import admissions, approvals, audit, calls, run_keys, runs, transcripts, trees
 from bramka.store.database import Tx
 
 _LOST = "the store was restored to a time before its result"
@@ -20,7 +20,7 @@ _NO_MANIFEST = "lost"
 
 def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
     """Record an effect that the store had lost. `state` and `preview` are what the run's history says of it."""
-    tx.lock(claim.run.id)
+    trees.lock(tx, claim.run)
     if (run := runs.get(tx, claim.run.id)) is None:
         run = claim.run.but(manifest=_NO_MANIFEST)
         runs.begin(tx, run, Manifest(instructions="", tools={}), claim.execution)
@@ -52,7 +52,7 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
 
 def revive(tx: Tx, run: Run, execution: str, call_ids: Sequence[str]) -> None:
     """Bring back a run that had ended and was reset, with the steps that these calls are in."""
-    tx.lock(run.id)
+    trees.lock(tx, run)
     row = runs.latest(tx, run.id)
     if not runs.ended_elsewhere(tx, run.id, execution):
         return

@@ -8,7 +8,7 @@ from bramka.core.gate.admission import Action, Admission, Candidate, Rule, askin
 from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.redeploying import Change, Fate, change_to
-from bramka.store import admissions, approvals, calls, ledger, rechecks, secrets
+from bramka.store import admissions, approvals, calls, ledger, rechecks, secrets, trees
 from bramka.store.database import Tx
 
 PAGE = 100
@@ -30,7 +30,7 @@ def unchecked(tx: Tx, namespace: str, agent: str, version: str | None, after: st
 
 def apply(tx: Tx, run: Run, judged: CallRecord, change: Change, version: str, sensitive: Iterable[str]) -> None:
     """Do nothing if the call has moved on since it was judged."""
-    tx.lock(run.id)
+    trees.lock(tx, run)
     call = calls.get(tx, judged.id)
     gate = approvals.of_call(tx, call)
     if (

@@ -19,7 +19,7 @@ from bramka.core.base.wire import (
 from bramka.core.conversation.transcript import Counters
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.privacy.masking import WITHHELD_UNCHECKED, Masker
-from bramka.store import approvals, calls, guarded, secrets, transcripts
+from bramka.store import accounts, approvals, calls, guarded, runs, secrets, transcripts
 from bramka.store.database import Tx
 
 _PREVIEW_BYTES = 200
@@ -28,7 +28,7 @@ _PREVIEW_BYTES = 200
 def of_run(tx: Tx, run: Run, status: str, head: str) -> RunResult | CallResult:
     """The result of a run that ended with `status` at the entry `head`."""
     masker = secrets.masker(tx, run.id)
-    effects, not_run = _listed(tx, run, masker)
+    effects, not_run = _listed(tx, run)
     if run.workflow_type == "GatedCall":
         call = next(iter(calls.of_entry(tx, run.id, head)), None)
         outcome = call.state.outcome if call else effects[-1].outcome if effects else Outcome.REFUSED
@@ -36,29 +36,34 @@ def of_run(tx: Tx, run: Run, status: str, head: str) -> RunResult | CallResult:
     last, proposal = transcripts.entry(tx, run.id, head), transcripts.proposal(tx, run.id, head)
     counters = last.counters if last else Counters()
     output = proposal.ending.output if proposal and proposal.ending else ""
-    return RunResult(
-        status=status, output=output, steps=counters.steps, usage=counters.usage, effects=effects, not_run=not_run
-    )
+    below = accounts.spent_below(tx, run.id)
+    steps, usage = counters.steps + below.steps, counters.usage + below.usage
+    return RunResult(status=status, output=output, steps=steps, usage=usage, effects=effects, not_run=not_run)
 
 
-def _listed(tx: Tx, run: Run, masker: Masker) -> tuple[list[Effect], list[NotRun]]:
+def _listed(tx: Tx, run: Run) -> tuple[list[Effect], list[NotRun]]:
     started = calls.effects(tx, run.id, MAX_EFFECTS_LISTED)
     stopped = [c for c in calls.not_started(tx, run.id, MAX_NOT_RUN_LISTED) if c.asked or (c.risk and c.risk.gated)]
     if not (listed := started + stopped):
         return [], []
     size = calls.size_of_effects(tx, run.id) + sum(len(canonical([call.shown, call.preview])) for call in listed)
     room = None if size <= MAX_LISTED_BYTES else min(_PREVIEW_BYTES, MAX_LISTED_BYTES // len(listed))
+    # A sub-agent may hide more than its parent does.
+    owners = {call.run for call in listed}
+    maskers = {one: secrets.masker(tx, one) for one in owners}
+    previews = {one: run.previews and (one == run.id or runs.require(tx, one).previews) for one in owners}
 
     def text(call: CallRecord) -> str:
-        return clip_bytes(masker.for_results.text(call.preview), room or MAX_LISTED_BYTES) if run.previews else ""
+        masked = maskers[call.run].for_results.text(call.preview) if previews[call.run] else ""
+        return clip_bytes(masked, room or MAX_LISTED_BYTES)
 
     def arguments(call: CallRecord) -> JsonObject:
-        shown: JsonObject = masker.json(call.shown) if run.previews else {}
+        shown: JsonObject = maskers[call.run].json(call.shown) if previews[call.run] else {}
         return {"…": clip_bytes(readable(shown), room)} if room and len(canonical(shown)) > room else shown
 
     def effect(call: CallRecord) -> Effect:
         gate = approvals.of_call(tx, call)
-        whole = calls.with_result(tx, run.id, call.id) if run.previews and not room else None
+        whole = calls.with_result(tx, call.run, call.id) if previews[call.run] and not room else None
         return Effect(
             tool=call.tool,
             outcome=call.state.outcome,
@@ -66,7 +71,8 @@ def _listed(tx: Tx, run: Run, masker: Masker) -> tuple[list[Effect], list[NotRun
             approval_id=gate.shown.approval_id if gate else None,
             approvers=[vote.approver for vote in gate.votes if vote.verdict is Verdict.APPROVE] if gate else [],
             arguments=arguments(call),
-            result=_value(tx, whole, masker) if whole else text(call) or None,
+            result=_value(tx, whole, maskers[call.run]) if whole else text(call) or None,
+            agent=None if call.run == run.id else call.agent,
         )
 
     def not_run(call: CallRecord) -> NotRun:
@@ -78,6 +84,7 @@ def _listed(tx: Tx, run: Run, masker: Masker) -> tuple[list[Effect], list[NotRun
             call_id=call.id,
             approval_id=gate.shown.approval_id if gate else None,
             arguments=arguments(call),
+            agent=None if call.run == run.id else call.agent,
         )
 
     return list(map(effect, started)), list(map(not_run, stopped))

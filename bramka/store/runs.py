@@ -4,13 +4,13 @@ from bramka.core.base.errors import NotFound
 from bramka.core.base.runs import Run, RunRow, Status
 from bramka.core.conversation.manifest import Manifest
 from bramka.core.records.audit import Event
-from bramka.store import audit, drafts, erased
+from bramka.store import audit, drafts, erased, trees
 from bramka.store.database import Tx, load
 
 
 def begin(tx: Tx, run: Run, manifest: Manifest, execution: str) -> bool:
     """Record a run, and say whether it is new. After a retry or a reset, what it froze the first time stays."""
-    tx.lock(run.id)
+    trees.lock(tx, run)
     if get(tx, run.id):
         advance(tx, run.id, "", execution)
         return False
@@ -22,9 +22,11 @@ def begin(tx: Tx, run: Run, manifest: Manifest, execution: str) -> bool:
     )
     if run.tenant:
         tx.execute("INSERT INTO bramka_run_tenants (run, tenant) VALUES (?, ?)", run.id, run.tenant)
+    trees.add(tx, run)
     details = {"workflow_type": run.workflow_type, "triggered_by": run.triggered_by, "manifest": run.manifest}
     details |= {"starter": run.starter} if run.starter else {}
     details |= {"continues": run.continues} if run.continues else {}
+    details |= {"parent": run.ancestors[-1].workflow_id, "delegated_by": run.ancestors[-1].call} if run.lineage else {}
     audit.append(tx, run, Event.RUN_STARTED, **details, limits=run.limits)
     return True
 

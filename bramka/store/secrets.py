@@ -1,4 +1,4 @@
-"""The sensitive values that a run has met, and the masker that hides them."""
+"""The sensitive values that a tree of runs has met, and the masker that hides them."""
 
 import json
 import threading
@@ -15,12 +15,13 @@ from bramka.store.database import Tx
 _CACHED_BYTES = 32_000_000
 # A masker that is larger than the whole cache is given back as soon as another is needed.
 _maskers: LRUCache[tuple[object, ...], Masker] = LRUCache(_CACHED_BYTES, lambda m: min(m.size + 4_000, _CACHED_BYTES))
-_frozen: LRUCache[tuple[bytes, str], Hidden] = LRUCache(10_000)
+_frozen: LRUCache[tuple[bytes, str], tuple[str, Hidden]] = LRUCache(10_000)
 _lock = threading.Lock()
 
 
 def remember(tx: Tx, run: str, values: Iterable[str]) -> None:
     for value in values:
+        run = _frozen_by(tx, run)[0]
         name = fingerprint(run, value)
         sql = "INSERT INTO secrets (run, id, checksum, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
         tx.execute(sql, run, name, int(name[:10], 16), json.dumps(value))
@@ -28,8 +29,8 @@ def remember(tx: Tx, run: str, values: Iterable[str]) -> None:
 
 def masker(tx: Tx, run: str) -> Masker:
     """It is built again only when the run's values have changed, which their checksums show."""
+    run, hidden = _frozen_by(tx, run)
     ((count, checksum),) = tx.rows("SELECT count(*), sum(checksum) FROM secrets WHERE run = ?", run)
-    hidden = _hidden(tx, run)
     if not count:
         return Masker(hidden=hidden)
     with _lock:
@@ -42,13 +43,15 @@ def masker(tx: Tx, run: str) -> Masker:
     return found
 
 
-def _hidden(tx: Tx, run_id: str) -> Hidden:
+def _frozen_by(tx: Tx, run_id: str) -> tuple[str, Hidden]:
+    """The root under which a run's values are kept, and what its guardrails and its ancestors' hide."""
     with _lock:
         found = _frozen.get((tx.key, run_id))
     if found is None:
         if (run := runs.get(tx, run_id)) is None:
-            return Hidden()
-        found = hidden_by(runs.manifest(tx, run.manifest).required_checks)
+            return run_id, Hidden()
+        inherited = run.lineage.checks if run.lineage else ()
+        found = run.root, hidden_by([*runs.manifest(tx, run.manifest).required_checks, *inherited])
         with _lock:
             _frozen[tx.key, run_id] = found
     return found

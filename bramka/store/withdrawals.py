@@ -4,18 +4,19 @@ from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Run
 from bramka.core.base.wire import Receipt, ReceiptStatus, Withdrawal
 from bramka.core.gate.approval_record import ApprovalState
-from bramka.core.gate.call_record import CallState
+from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.records.audit import Event
-from bramka.store import approvals, audit, calls, decisions, ledger, runs, secrets
+from bramka.store import approvals, audit, calls, decisions, ledger, rechecks, runs, secrets, trees
 from bramka.store.database import Tx
 from bramka.store.decisions import MAX_COMMENT, Signal
 
 MODEL = "the agent"
+STOPPED = "stopped"
 
 
 def by_signal(tx: Tx, run: Run, signal: Signal) -> Receipt:
     """Judge one `withdraw` signal, once."""
-    tx.lock(run.id)
+    trees.lock(tx, run)
     if judged := decisions.judged(tx, run.id, signal):
         return judged
     masker = secrets.masker(tx, run.id).for_logs
@@ -36,9 +37,27 @@ def by_signal(tx: Tx, run: Run, signal: Signal) -> Receipt:
 
 def by_model(tx: Tx, run_id: str, approval_id: str) -> Receipt:
     """Its activity may be repeated, so a call that is withdrawn already counts."""
-    tx.lock(run_id)
-    receipt = _withdraw(tx, runs.require(tx, run_id), approval_id, {"by": MODEL})
+    trees.lock(tx, run := runs.require(tx, run_id))
+    named, delegation = approvals.get(tx, approval_id), calls.find(tx, "c_" + approval_id.removeprefix("a_"))
+    if delegation and delegation.delegates and delegation.run == run.id:
+        return _withdraw_task(tx, run, delegation)
+    if named and named.root == run.id:
+        run = runs.require(tx, named.run)
+        rechecks.add(tx, [run.id])
+    receipt = _withdraw(tx, run, approval_id, {"by": MODEL})
     return receipt.but(status=ReceiptStatus.ACCEPTED) if receipt.status is ReceiptStatus.REPEATED else receipt
+
+
+def _withdraw_task(tx: Tx, run: Run, call: CallRecord) -> Receipt:
+    """Stop a sub-agent. Its call's result will say what it had done."""
+    if not (call.state.open or call.withdrawn):
+        return Receipt(status=ReceiptStatus.ALREADY_DECIDED, detail="the sub-agent has ended")
+    child = trees.child_of(tx, call.id)
+    for gate in approvals.pending_in(tx, child) if child else ():
+        _withdraw(tx, runs.require(tx, gate.run), gate.shown.approval_id, {"by": MODEL})
+    calls.save_notes(tx, call.but(withdrawn=True))
+    ledger.abandon(tx, run, [call.id], "its task was withdrawn")
+    return Receipt(status=ReceiptStatus.ACCEPTED, detail=STOPPED)
 
 
 def _withdraw(tx: Tx, run: Run, approval_id: str, about: dict[str, object]) -> Receipt:

@@ -5,7 +5,6 @@ import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext, suppress
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ from bramka.client import Client, RunHandle
 from bramka.core.base.errors import InvalidInput, NotFound
 from bramka.core.base.wire import PendingApproval, Receipt, Verdict
 from bramka.core.definitions.agent import Agent
+from bramka.core.definitions.sub_agents import substituted
 from bramka.core.gate.signing import ANYONE, ApproverKey, SigningKey
 from bramka.store import keys, quotas
 from bramka.workers import worker
@@ -34,7 +34,7 @@ class Harness:
     server do not meet, because each has its own task queue and store. `approval` waits for up to 60 seconds.
 
     Args:
-        agents: The agents to serve.
+        agents: The agents to serve. Each also stands in for any sub-agent of its name, so that can be scripted too.
         temporal: A Temporal client, to share one server between tests.
         store: A store's URL, in place of a temporary one.
         lock: The path of a `bramka.lock` to enforce.
@@ -61,8 +61,7 @@ class Harness:
         lock: Path | None = None,
         deps: object = ...,
     ) -> None:
-        if deps is not ...:
-            agents = tuple(replace(agent, lifespan=lambda: nullcontext(deps)) for agent in agents)
+        agents = tuple(substituted(agents, **({} if deps is ... else {"lifespan": lambda: nullcontext(deps)})))
         self._key: SigningKey | None = None
         self._agents, self._temporal, self._store = agents, temporal, store
         self._lock = lock

@@ -16,4 +16,6 @@ async def withdraw_approval(ctx: ToolContext, approval_id: str) -> str:
     receipt = await current_store().write_durably(withdrawals.by_model, ctx.run, approval_id)
     if not receipt.counted:
         raise ToolError(f"Not withdrawn: {receipt.detail}.")
+    if receipt.detail == withdrawals.STOPPED:
+        return "Withdrawn. The sub-agent starts nothing more. Its result will say what it had done already."
     return "Withdrawn. The call has not run, and will not."

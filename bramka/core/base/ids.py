@@ -49,3 +49,8 @@ def approval_id(call: str, number: int) -> str:
 def keyed_in(tenant: str | None, key: bytes, *parts: object) -> str:
     """`keyed`, and different for each tenant. With no tenant it is what it was before there were any."""
     return keyed(key, *parts) if tenant is None else keyed(key, {"tenant": tenant}, *parts)
+
+
+def child_workflow_id(parent: str, call: str) -> str:
+    """The workflow id of the sub-agent's run that a call starts."""
+    return f"{parent[:120]}-{call}"

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from bramka.core.base.data import Frozen, JsonObject
 from bramka.core.base.limits import Limits
-from bramka.core.base.stored import Versioned
+from bramka.core.base.stored import Stored, Versioned
 
 
 class Status(StrEnum):
@@ -83,6 +83,37 @@ class RunKey(Frozen):
     """Of what was asked under it."""
 
 
+class Ancestor(Stored):
+    """A run that has delegated, with the call by which it did."""
+
+    run: str
+    workflow_id: str
+    agent: str
+    call: str
+
+
+class Lineage(Stored):
+    """What a sub-agent's run inherits from the runs above it. It holds no content."""
+
+    ancestors: tuple[Ancestor, ...]
+    """From the root to the parent."""
+    turn: int
+    """The root's turn, in which all of this run's calls count."""
+    depth: int
+    """Of the root's step that delegated."""
+    context_digest: str
+    """Of the root's context, of which a sub-agent with a `context` model has only a part."""
+    per_turn: dict[str, int]
+    """The lowest limit that an ancestor has for each tool."""
+    checks: tuple[str, ...] = ()
+    """The ancestors' guardrails, which say what must stay out of records and history."""
+    carried: tuple[str, ...] = ()
+    """The root's calls that were pending as that turn began."""
+    personal_data: bool = False
+    notifies_as: str
+    """The agent whose channels get this run's notices: its own, or else the nearest above it that has any."""
+
+
 class Run(Versioned):
     """What is fixed when a run starts."""
 
@@ -111,6 +142,17 @@ class Run(Versioned):
     stream: Annotated[bool, Field(exclude_if=not_)] = False
     continues: Annotated[str | None, Field(exclude_if=not_)] = None
     """The run whose conversation is copied in this one's first entry."""
+    lineage: Annotated[Lineage | None, Field(exclude_if=not_)] = None
+    """`None` unless another run delegated to this one."""
+
+    @property
+    def ancestors(self) -> tuple[Ancestor, ...]:
+        return self.lineage.ancestors if self.lineage else ()
+
+    @property
+    def root(self) -> str:
+        """The run at the top of its tree, which may be this one."""
+        return self.ancestors[0].run if self.lineage else self.id
 
 
 class RunRow(Frozen):

@@ -18,6 +18,8 @@ STEPS_QUERY = "__bramka_steps"
 """Gives the transcript entries whose calls the run is working on."""
 UNREAD_QUERY = "__bramka_unread"
 """Says whether a chat has a message that its model has not finished with."""
+AWAITS_QUERY = "__bramka_awaits"
+"""Gives the delegations that the run still waits for, and what `UNREAD_QUERY` does."""
 RECHECK_SIGNAL = "__bramka_recheck"
 """Tells a run that the store has news of its waiting calls."""
 WITHDRAW_TOOL = "withdraw_approval"
@@ -49,6 +51,8 @@ class Begin(InRun):
     stored_arguments: str | None = None
     chat: bool = False
     continue_from: str | None = None
+    delegated_by: str | None = None
+    parent_workflow: str = ""
 
 
 class Begun(Frozen):
@@ -83,6 +87,7 @@ class CallKind(StrEnum):
     READ = "read"
     EFFECT = "effect"
     GATED = "gated"
+    DELEGATION = "delegation"
 
 
 class PlannedCall(Frozen):
@@ -130,6 +135,20 @@ class Called(Frozen):
     """It has not run, because a message is unread."""
 
 
+class Delegate(InRun):
+    calls: tuple[str, ...]
+
+
+class Delegated(Frozen):
+    agents: dict[str, str] = Field(default_factory=dict)
+    """The sub-agent to start for each call that may still run."""
+
+
+class Awaited(Frozen):
+    calls: tuple[str, ...] = ()
+    unread: bool = False
+
+
 class Ask(InRun):
     calls: tuple[str, ...]
 
@@ -152,6 +171,10 @@ class Settle(InRun):
     """The time that the gate's timer was set for, if it has fired."""
     room: int = 0
     """How many more chat messages the run takes."""
+    delegations: tuple[str, ...] = ()
+    """The calls whose sub-agents the workflow believes at work."""
+    below: tuple[str, ...] = ()
+    """The ids of those sub-agents' approvals that it knows."""
 
 
 class ApprovalStatus(Frozen):
@@ -169,6 +192,10 @@ class ApprovalStatus(Frozen):
 class Settled(ApprovalStatus):
     after: int
     messages: tuple[str, ...] = ()
+    returned: tuple[str, ...] = ()
+    """The delegations that have their results."""
+    below: dict[str, PendingApproval | None] = Field(default_factory=dict)
+    """The sub-agents' open approvals by id, with `None` for one that the workflow knows."""
 
 
 class Abandon(InRun):
@@ -215,6 +242,7 @@ PROPOSE = Activity("bramka.propose", Propose, Proposal)
 ASK = Activity("bramka.ask", Ask, ApprovalStatus)
 SETTLE = Activity("bramka.settle", Settle, Settled)
 CALL = Activity("bramka.call", OneCall, Called)
+DELEGATE = Activity("bramka.delegate", Delegate, Delegated)
 ABANDON = Activity("bramka.abandon", Abandon, Nothing)
 JOIN = Activity("bramka.join", InRun, Joined)
 FINISH = Activity("bramka.finish", Finish, Finished)

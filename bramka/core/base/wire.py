@@ -139,10 +139,14 @@ class RunInput(Start):
     """Whether the run waits for another message after each answer."""
     continue_from: str | None = Field(default=None, min_length=1, max_length=1000)
     """The workflow id of an ended run, whose conversation this one starts with."""
+    delegated_by: Name | None = None
+    """Set only by a parent run: the call that holds a sub-agent's task. All else is then taken from the parent."""
 
     @model_validator(mode="after")
     def _has_task(self) -> Self:
-        if not (self.task.strip() or self.chat):
+        if self.delegated_by and (self.task or self.chat or self.continue_from or self.key or self.limits):
+            raise ValueError("delegated_by is for a parent run to set")
+        if not (self.task.strip() or self.chat or self.delegated_by):
             raise ValueError("task is blank, which only a chat allows")
         return self
 
@@ -171,6 +175,7 @@ class Effect(Frozen):
         approvers: Everyone who approved it.
         arguments: Masked. In a long list they are cut to a preview, under the one key `…`.
         result: Masked. In a long list it is cut to a preview.
+        agent: The sub-agent that made the call, if one did.
     """
 
     tool: str
@@ -180,6 +185,7 @@ class Effect(Frozen):
     approvers: list[str] = Field(default_factory=list)
     arguments: JsonObject = Field(default_factory=dict)
     result: Any = None
+    agent: str | None = Field(default=None, exclude_if=not_)
 
 
 class NotRun(Frozen):
@@ -192,6 +198,7 @@ class NotRun(Frozen):
         call_id: The call's id.
         approval_id: Its approval, or `None` if nobody was asked.
         arguments: Masked, and cut as an effect's are.
+        agent: The sub-agent that proposed the call, if one did.
     """
 
     tool: str
@@ -200,10 +207,11 @@ class NotRun(Frozen):
     call_id: str
     approval_id: str | None = None
     arguments: JsonObject = Field(default_factory=dict)
+    agent: str | None = Field(default=None, exclude_if=not_)
 
 
 class RunResult(Frozen):
-    """How an agent's run ended, and what it did.
+    """How an agent's run ended, and what it did. All but the first two include its sub-agents' runs.
 
     Treat a status that you do not know as a stop. The lists hold the latest 5,000 effects and 1,000 calls that did not
     run. Their arguments, results and reasons are empty if the agent has `previews=False`, and are cut to previews once
@@ -302,6 +310,8 @@ class PendingApproval(Stored):
         question: If the model asks a person something, the question, masked. It takes the verdict `answer` or `deny`.
         messages: In a chat, the latest of what the customer has written since the call was proposed, masked and oldest
             first. Like the facts, they are not in the workflow's `pending` query.
+        on_behalf_of: If a sub-agent asks, the agents that delegated to it, the first run's first.
+        root_workflow_id: If a sub-agent asks, that first run.
     """
 
     approval_id: str
@@ -330,6 +340,8 @@ class PendingApproval(Stored):
     why_asked: str = ""
     question: str = ""
     messages: list[str] = Field(default_factory=list)
+    on_behalf_of: list[str] = Field(default_factory=list)
+    root_workflow_id: str | None = None
 
     def without_facts(self) -> Self:
         """As it may be kept in Temporal's history, or after erasure."""

@@ -36,6 +36,10 @@ class Manifest(Stored):
         return fingerprint(self.model_dump_json())
 
     @cached_property
+    def delegates(self) -> bool:
+        return any(spec.agent for spec in self.tools.values())
+
+    @cached_property
     def tokens(self) -> int:
         """What every request holds before its messages."""
         offered = [[tool.name, tool.description, tool.schema] for tool in self.definitions]

@@ -62,6 +62,8 @@ class Counters(Stored):
     """The calls whose result the model knows only as pending, each with the message that led to it."""
     carried: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
     """The calls that were pending as this turn began."""
+    in_tree: Annotated[bool, Field(exclude_if=not_)] = False
+    """It is a sub-agent's, or may have some, so the store holds what it spends against the others'."""
 
     def next_turn(self) -> "Counters":
         return self.resumed().but(turn=self.turn + 1, reads={})

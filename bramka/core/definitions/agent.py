@@ -15,15 +15,16 @@ from bramka.core.base.data import JsonObject, readable
 from bramka.core.base.errors import DefinitionError, InvalidInput, explain
 from bramka.core.base.limits import Limits
 from bramka.core.base.models import Model
-from bramka.core.definitions import prices
+from bramka.core.definitions import prices, sub_agents
 from bramka.core.definitions.approval import Approval
+from bramka.core.definitions.call import Rule
 from bramka.core.definitions.channels import Channel
 from bramka.core.definitions.egress import Egress
 from bramka.core.definitions.schemas import schema_of
 from bramka.core.definitions.thinking import Learner, Thinking
 from bramka.core.definitions.tool_context import ToolContext
 from bramka.core.definitions.toolkits import Toolkit
-from bramka.core.definitions.tools import Tool
+from bramka.core.definitions.tools import Offered, Tool
 from bramka.core.privacy.guardrails import Classifier, Guardrail
 
 _NAME = re.compile(r"\w[\w .-]{0,127}")
@@ -39,7 +40,7 @@ class Agent:
         name: 1 to 128 letters, digits, spaces, dots, underscores and hyphens.
         model: A Claude model's name, or a `Model`. An agent with none serves only `GatedCall`.
         instructions: The system prompt, or a function of the `ToolContext` that returns it. That is asked once a turn.
-        tools: Functions under `@tool`, and toolkits from `bramka.toolkits`.
+        tools: Functions under `@tool`, sub-agents from `as_tool`, and toolkits from `bramka.toolkits`.
         output: A pydantic model. The run's `output` is then this model's JSON, validated.
         thinking: How the loop compacts, reflects, stops and counts cost. See `bramka.thinking`.
         guardrails: Checks on the input, tool results and the answer. See `bramka.guardrails`.
@@ -102,7 +103,42 @@ class Agent:
         if problem := self.approval.problem() or self._thinking_problem() or self._notify_problem():
             raise self._problem(problem)
         self.check_tools([item for item in self.tools if isinstance(item, Tool)])
+        sub_agents.with_sub_agents([self])
         self.check_limits(self.limits)
+
+    def as_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        per_turn: int = 10,
+        offered: Offered | None = None,
+        check: Rule[str | None] | None = None,
+    ) -> Tool:
+        """Make a tool with which another agent's model delegates a `task` to this agent.
+
+        Each call starts a child workflow, with this agent's instructions, tools, policy and output, and the parent's
+        tenant, context and starter. Budgets, limits, denials and sensitive values count across the whole tree of runs.
+        A worker that serves the parent serves this agent too. A tree is at most 4 levels deep below its first run,
+        and has at most 20 sub-agents at work at once.
+
+        Args:
+            name: The tool's name. By default this agent's.
+            description: Tells the parent's model what this agent is good for.
+            per_turn: How many tasks it may get in one turn.
+            offered: Says from the `ToolContext` whether the parent's model gets the tool in a turn.
+            check: Returns a reason to refuse a task, or `None`.
+
+        Raises:
+            DefinitionError: This agent has no model, or an option has the wrong type.
+
+        Example:
+            >>> billing = Agent("billing", model="claude-sonnet-5-6")
+            >>> desk = Agent("desk", model="claude-sonnet-5-6", tools=[billing.as_tool(description="Does refunds.")])
+        """
+        if self.model is None:
+            raise self._problem("it has no model, so it cannot be a sub-agent")
+        return sub_agents.as_tool(self, name, description, per_turn=per_turn, offered=offered, check=check)
 
     @property
     def toolkits(self) -> list[Toolkit]:
@@ -134,16 +170,21 @@ class Agent:
 
     @cached_property
     def unpriced(self) -> list[str]:
-        """The names of its models whose price is not known."""
-        return prices.unpriced([self.model, *self.auxiliary_models], self.thinking.prices)
+        """The names of its models, and its sub-agents', whose price is not known."""
+        tree = sub_agents.with_sub_agents([self])
+        return [name for a in tree for name in prices.unpriced([a.model, *a.auxiliary_models], a.thinking.prices)]
 
-    def typed_context(self, context: JsonObject) -> BaseModel | None:
-        """A caller's `context` as an instance of its model, if it has one. Raises `InvalidInput` if it does not fit."""
+    def typed_context(self, context: JsonObject, inherited: bool = False) -> BaseModel | None:
+        """A caller's `context` as an instance of its model, if it has one. Raises `InvalidInput` if it does not fit.
+
+        A context that is `inherited` from a parent run may have more fields than the model.
+        """
         if self.context is None:
             return None
         try:
-            extra = None if "extra" in self.context.model_config else "forbid"
-            return self.context.model_validate_json(readable(context), extra=extra)  # type: ignore[arg-type]
+            stated = self.context.model_config.get("extra")
+            extra = "ignore" if inherited and stated != "allow" else stated or "forbid"
+            return self.context.model_validate_json(readable(context), extra=extra)
         except ValidationError as error:
             raise InvalidInput(f"The context does not fit {self.context.__name__}: {explain(error)}.") from None
 

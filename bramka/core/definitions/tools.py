@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cached_property
 from operator import not_
 from types import NoneType
-from typing import Annotated, Any, NamedTuple, TypedDict, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, get_args, get_origin
 
 from pydantic import Field
 
@@ -24,6 +24,9 @@ from bramka.core.definitions.approval import Approval
 from bramka.core.definitions.call import Call, Rule
 from bramka.core.definitions.schemas import shape
 from bramka.core.definitions.tool_context import ToolContext as ToolContext
+
+if TYPE_CHECKING:
+    from bramka.core.definitions.agent import Agent
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 """The names that every provider accepts."""
@@ -90,6 +93,7 @@ class Tool:
         run: Runs one call. A sync function gets a thread.
         result_schema: Says which parts of a result are sensitive.
         asks: Its call is a question, and a person's answer is its result.
+        agent: The sub-agent that its call starts, if `Agent.as_tool` made it.
     """
 
     name: str
@@ -100,6 +104,7 @@ class Tool:
     run: Callable[[ToolContext, dict[str, Any]], Any]
     result_schema: JsonObject = field(default_factory=dict)
     asks: bool = False
+    agent: "Agent | None" = field(default=None, repr=False)
 
     idempotent: bool = False
     per_turn: int | None = None
@@ -186,6 +191,7 @@ class Tool:
             allowance=self.allowance.stated() if self.allowance else None,
             editable=tuple(self.editable),
             polls=self.polls,
+            agent=self.agent.name if self.agent else "",
         )
 
 
@@ -206,3 +212,10 @@ class ToolSpec(Stored):
     allowance: Annotated[dict[str, Decimal] | None, Field(exclude_if=lambda limits: limits is None)] = None
     """Those of its limits that are plain numbers. `None` if it has no allowance."""
     editable: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
+    agent: Annotated[str, Field(exclude_if=not_)] = ""
+    """The sub-agent that its call starts."""
+
+    @property
+    def limit(self) -> int:
+        """Its calls in a turn."""
+        return self.per_turn or self.risk.per_turn

@@ -22,9 +22,11 @@ from bramka.core.gate.call_record import CallRecord, CallState, Denial
 from bramka.core.gate.facts import Facts
 
 MAX_OPEN_APPROVALS = 20
-"""In one run."""
+"""In one tree of runs."""
 MAX_OPEN_BYTES = 1_000_000
 """Of their arguments as Temporal is sent them, which keeps them all within one payload."""
+MAX_DELEGATIONS = 20
+"""Sub-agents at work at once, in one tree."""
 
 
 class Action(StrEnum):
@@ -109,20 +111,29 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LedgerState:
-    """What the store knows that bears on one call. Two calls are identical if their values are."""
+    """What the store knows that bears on one call. Two calls are identical if their values are.
 
+    A turn is the root run's, and holds the calls of all the sub-agents that it started.
+    """
+
+    stopped: str = ""
+    """Why the run, which is a sub-agent's, may do nothing more."""
+    delegations: int = 0
+    """Sub-agents at work in the tree."""
     denial: Denial | None = None
     used: int = 0
     """The tool's slots that are taken in this turn."""
     earlier_in_step: tuple[CallRecord, ...] = ()
     identical: tuple[CallRecord, ...] = ()
     """Other identical calls in this turn, on any branch."""
+    beside: tuple[CallRecord, ...] = ()
+    """Identical calls of the tree's other runs in this turn. Those that a reset has undone are in `identical`."""
     undone: CallRecord | None = None
     """The same call in another turn, on a branch that a reset has undone. A chat's turns depend on timing."""
     carried: tuple[CallRecord, ...] = ()
     """Identical calls that are pending, or were as this turn began."""
     parked: tuple[CallRecord, ...] = ()
-    """The calls of a chat's earlier steps that are pending."""
+    """The calls of a chat's earlier steps, and of the tree's other runs, that are pending."""
     unblocked_at: datetime | None = None
     """When the last approval before it in its step was decided."""
     unknown: tuple[CallRecord, ...] = ()
@@ -137,7 +148,7 @@ class LedgerState:
     """Of each quota of its allowance, without this call."""
     suspended: bool = False
     turned_down: bool = False
-    """A call of this tool has been denied, withdrawn or left to expire in this run."""
+    """A call of this tool has been denied, withdrawn or left to expire in this tree."""
     asked: int = 0
     """Requests for a decision in the earlier steps of this turn."""
 
@@ -221,7 +232,7 @@ def refuse(rule: Rule, reason: str) -> Admission:
 
 def stops_later_effects(call: CallRecord) -> str | None:
     """Why the effects after this call in its step are skipped: they may announce it, or build on it."""
-    if call.risk is Risk.READ or call.state.open or call.state is CallState.DONE:
+    if (call.risk is Risk.READ and not call.delegates) or call.state.open or call.state is CallState.DONE:
         return None
     return f"the call to {call.tool} before it ended as {call.state.outcome}"
 
@@ -235,6 +246,8 @@ def hopeless(call: CallRecord, state: LedgerState) -> Admission | None:
 
 def _barred(call: CallRecord, state: LedgerState) -> Admission | None:
     """What other calls and people have made impossible."""
+    if state.stopped:
+        return refuse(Rule.SKIPPED, state.stopped)
     if recorded := state.recorded(call):
         outcome = "done" if recorded.state is CallState.DONE else "unknown"
         reason = f"an identical call has started already, and its outcome is {outcome}. Do not repeat it."
@@ -251,7 +264,7 @@ def _barred(call: CallRecord, state: LedgerState) -> Admission | None:
         return refuse(Rule.SETTLED_LATE, reason)
     if holder := state.key_holder:
         return refuse(Rule.ONCE, f"it may run once for this key, and call {holder.id} has ({holder.state.outcome}).")
-    if any(other.state is CallState.DENIED for other in state.identical + state.carried):
+    if any(other.state is CallState.DENIED for other in state.identical + state.beside + state.carried):
         return refuse(Rule.DENIED_BEFORE, "an identical call was denied in this turn.")
     for other in state.carried:
         if other.state.open or other.state is CallState.DONE:
@@ -264,7 +277,11 @@ def _out_of_turn(call: CallRecord, policy: CallPolicy, state: LedgerState) -> Ad
     """What this turn and this step have no room for."""
     if state.used >= policy.limit:
         return refuse(Rule.LIMIT, f"this tool has reached its limit of {policy.limit} in one turn.")
-    for other in state.earlier_in_step if call.changes_state else ():
+    if call.delegates and state.delegations >= MAX_DELEGATIONS:
+        return refuse(Rule.LIMIT, f"at most {MAX_DELEGATIONS} sub-agents can work at once. Propose it again later.")
+    for other in state.earlier_in_step if call.may_act else ():
+        if call.delegates and other.delegates:  # They work side by side.
+            continue
         if call.once and other.once == call.once and other.state.open:
             return refuse(Rule.ONCE, "it may run once for this key, and another call in this step has the same key.")
         if reason := stops_later_effects(other):

@@ -68,6 +68,8 @@ class ApprovalRecord(Versioned):
     withdrawn: Annotated[bool, Field(exclude_if=not_)] = False
     depth: Annotated[int, Field(exclude_if=not_)] = 0
     """Of the step that proposed its call. A message that the model had not read by then is shown with it."""
+    root: Annotated[str, Field(exclude_if=not_)] = ""
+    """If a sub-agent asks, the run at the top of its tree. `depth` is then of that run's step."""
     starter: Annotated[str, Field(exclude_if=not_)] = ""
     state: ApprovalState = ApprovalState.PENDING
     votes: tuple[Vote, ...] = ()

@@ -118,6 +118,10 @@ class CallRecord(Versioned):
     is_question: Annotated[bool, Field(exclude_if=not_)] = False
     comments: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
     """What those who approved it said, masked."""
+    delegates: Annotated[bool, Field(exclude_if=not_)] = False
+    """It starts a sub-agent. It stays proposed while that works."""
+    on_behalf_of: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
+    """The agents above its own in the tree."""
     withdrawn: Annotated[bool, Field(exclude_if=not_)] = False
     twins: tuple[str, ...] = ()
     """Identical calls earlier in this turn, on this branch of the transcript."""
@@ -153,6 +157,11 @@ class CallRecord(Versioned):
     @property
     def changes_state(self) -> bool:
         return self.risk not in (None, Risk.READ)
+
+    @property
+    def may_act(self) -> bool:
+        """Whether it or its sub-agent may change state."""
+        return self.changes_state or self.delegates
 
     def running_until(self, now: datetime) -> datetime | None:
         """Until when an attempt that has not been seen to end may be alive. `None` if none can be."""

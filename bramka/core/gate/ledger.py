@@ -57,7 +57,7 @@ def claim(
     held = {"attempt_id": attempt.id, "tries": call.tries + 1, "quiet_at": now + attempt.timeout + LINGER}
     unapproved = _unapproved(call, attempt.policy, approval, now, state) if call.asked else None
     if call.state is CallState.CLAIMED:
-        barred = attempt.policy.refusal is not None or unapproved or state.denial
+        barred = attempt.policy.refusal is not None or unapproved or state.denial or state.stopped
         retries = attempt.idempotent and call.tries < MAX_TRIES and not barred
         return call.but(**held) if retries else call.unknown(attempt.trouble), None
     if call.asked_again and approval and approval.pending:
@@ -65,7 +65,7 @@ def claim(
     if attempt.digest not in (None, call.digest):
         return call, None  # A deploy has changed the call since this attempt read it.
     # Denying one of two identical calls does not undo the approval of the other.
-    state = replace(state, identical=tuple(other for other in state.identical if other.started_at))
+    state = replace(state, identical=tuple(other for other in state.identical if other.started_at), beside=())
     call = call.but(limit=min(call.limit, attempt.policy.limit), once=attempt.once or call.once)
     policy = replace(
         attempt.policy, limit=call.limit, sampled=False, allowance=attempt.policy.allowance if call.allowed else None

@@ -24,7 +24,7 @@ class Policy:
     @property
     def limit(self) -> int:
         """Follows the declared class, so that a rule which lowers small amounts does not allow many of them."""
-        return min(spec.per_turn or spec.risk.per_turn for spec in (self.frozen, self.live))
+        return min(self.frozen.limit, self.live.limit)
 
     @property
     def idempotent(self) -> bool:

@@ -20,7 +20,8 @@ class Event(StrEnum):
     chain `store`.
 
     The approval's fields are `approval_id`, `call_id`, `tool`, `risk`, `arguments`, `summary`, `digest`, `triggered_by`
-    and `expires_at`, with `is_question` for a question. Once it has closed, they also include `decision`, `opened_at`,
+    and `expires_at`, with `is_question` for a question and `on_behalf_of` for a sub-agent's.
+    Once it has closed, they also include `decision`, `opened_at`,
     `decided_at`, `expired`, `approver`, `approvers`, `verdict`, `comment` and `assurance`, and `detail` if its call
     could no longer run. The `decision` is `approved`, `denied`, `expired`, `amended`, `answered`, `withdrawn` or
     `cancelled`. The `assurance` is `claimed` or `verified`.
@@ -28,6 +29,7 @@ class Event(StrEnum):
 
     RUN_STARTED = "run.started"
     """A run began. It has `workflow_type`, `triggered_by`, `limits`, and `manifest`, a hash of the agent's definition.
+    A sub-agent's has `parent` and `delegated_by`.
     """
     RUN_ENDED = "run.ended"
     """A run ended. It has `status`, `error` and `unanswered`, and `steps` and `usage` unless it was ended from outside.
@@ -42,6 +44,12 @@ class Event(StrEnum):
     """A run that had ended goes on. It has `was`, the status that it had."""
     RUN_RECOVERED = "run.recovered"
     """An effect that a restored store had lost was put back. It has `call_id`, `tool`, `approvers` and `started_at`."""
+    RUN_DELEGATED = "run.delegated"
+    """The run started a sub-agent's. It has `call_id`, `tool`, `sub_agent`, and the workflow id in `sub_run`."""
+    RUN_RELAYED = "run.relayed"
+    """An approval or an effect of a sub-agent began or ended. It has that record's event in `of`, `sub_agent`,
+    `sub_run` and the call's ids. The sub-agent's own chain has the content.
+    """
     TURN_ENDED = "turn.ended"
     """A turn ended. It has `status`, `turn`, `steps` and `detail`, and `cost` and `reflections` if there are any."""
     AGENT_UPDATED = "agent.updated"

@@ -67,6 +67,7 @@ class Notice(Frozen):
             **_labelled([line for line in lines if line.urgent], "More alerts and doubts"),
             "Tenant": said.get("tenant"),
             "Agent": record.agent,
+            "On behalf of": " → ".join(said.get("on_behalf_of", ())),
             "Tool": f"{said.get('tool')} ({said.get('risk')})",
             "Question": question,
             "Arguments": not question and said.get("arguments") and readable(said["arguments"]),

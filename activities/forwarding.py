@@ -1,0 +1,53 @@
+"""Decisions on a sub-agent's approvals, which may be sent to its own workflow or to any above it.
+
+Whichever of those workflows judges one reads the others' histories first, so they count in the order of their times.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from temporalio import activity
+
+from bramka.activities import signals
+from bramka.activities.not_found import describe, unless_not_found
+from bramka.activities.runtime import Runtime
+from bramka.core.base.runs import Run
+from bramka.store import Tx, approvals, trees
+from bramka.store.decisions import Signal
+
+
+def by_owner(tx: Tx, run: Run, found: Iterable[Signal]) -> dict[str, list[Signal]]:
+    """A run's signals, by the run that each is for: its own, or a sub-agent's."""
+    owned = defaultdict[str, list[Signal]](list)
+    for signal in found:
+        gate = approvals.get(tx, _named(signal)) if signal.name in signals.ON_APPROVALS else None
+        owned[gate.run if gate and gate.root and trees.is_within(tx, gate.run, run.id) else run.id].append(signal)
+    return owned
+
+
+async def with_others(runtime: Runtime, owner: Run, found: Sequence[Signal], read: Run) -> list[Signal]:
+    """What the history of `read` has for a sub-agent's run, with what the other histories have, oldest first."""
+    known = {gate.shown.approval_id for gate in await runtime.store.read(approvals.of_run, owner.id)}
+    merged = {signal.id: signal for signal in found}
+    for other in {owner.id, *(ancestor.run for ancestor in owner.ancestors)} - {read.id} if known else ():
+        merged |= {signal.id: signal for signal in await _sent_to(await runtime.run(other)) if _named(signal) in known}
+    return sorted(merged.values(), key=lambda signal: signal.at)
+
+
+async def _sent_to(run: Run) -> list[Signal]:
+    """An execution may leave its last signals to the next one, so the one before the latest is read too."""
+    client = activity.client()
+    if (latest := await describe(client, run)) is None:
+        return []
+    handle = client.get_workflow_handle(run.workflow_id, run_id=latest.run_id)
+    first = await unless_not_found(anext(handle.fetch_history_events(page_size=1)))
+    before = first.workflow_execution_started_event_attributes.continued_execution_run_id if first else ""
+    return [
+        signal
+        for execution in filter(None, [before, latest.run_id])
+        for signal in await signals.read_closed(client, run.workflow_id, execution, 0, signals.ON_APPROVALS)
+    ]
+
+
+def _named(signal: Signal) -> str:
+    return str(signal.value.get("approval_id"))[:256] if isinstance(signal.value, dict) else ""
