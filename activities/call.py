@@ -1,6 +1,5 @@
 """The tool activity: one call, through the ledger. Temporal may retry it freely."""
 
-from bramka.activities import delegating
 import asyncio
 import inspect
 import re
@@ -15,7 +14,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from bramka import loops
-from bramka.activities import redeploying, restoring, telemetry
+from bramka.activities import delegating, redeploying, restoring, telemetry
 from bramka.activities.boundary import NotYet, execution
 from bramka.activities.capacity import Work
 from bramka.activities.reconciling import reconcile

@@ -1,6 +1,5 @@
 """From what a model or caller proposed to a candidate for admission. Any doubt refuses it."""
 
-from bramka.core.base.runs import Run
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,6 +21,7 @@ from bramka.core.base.data import (
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.messages import ProposedCall
 from bramka.core.base.risk import Risk
+from bramka.core.base.runs import Run
 from bramka.core.base.steps import PREVIEW_BYTES, CallKind, PlannedCall, Proposal
 from bramka.core.conversation import sources
 from bramka.core.definitions.sub_agents import MAX_DEPTH
@@ -210,7 +210,7 @@ class CallValidator:
             call_id = call.id or ids.call_id(self._key, run.id, call.entry, call.position, "")
             return Candidate(call.but(id=call_id, sources={}), CallPolicy(refusal=str(refusal))), None
         if run.lineage and (inherited := run.lineage.per_turn.get(call.tool, policy.limit)) < policy.limit:
-            checked = replace(checked, call_policy=replace(checked.call_policy, limit=inherited))
+            checked = checked._replace(call_policy=replace(checked.call_policy, limit=inherited))
         ruled = {"risk": checked.call_policy.risk, "once": checked.once, "limit": checked.call_policy.limit}
         if checked.call_policy.risk is Risk.READ:
             return Candidate(call.but(**ruled), checked.call_policy), checked
