@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, which must not each compile every import again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install test test-fast lint demo chat bench chaos
+.PHONY: install test test-fast lint demo chat bench chaos docs reference
 
 $(UV):
 	$(PYTHON) -m venv .uv
@@ -26,6 +26,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/reference from the docstrings. Commit what changes.
+reference: install
+	$(BIN)/python -m scripts.reference
+
+# The site, in build/site. Its search needs a server, such as: python3 -m http.server -d build/site
+docs: reference
+	$(BIN)/python -m scripts.site
 
 demo: install
 	@$(BIN)/python examples/shop/demo.py

@@ -1,4 +1,4 @@
-# Everything on one machine. See docs/deployment.md.
+# Everything on one machine. See docs/guides/production.md.
 name: bramka
 
 x-bramka: &bramka

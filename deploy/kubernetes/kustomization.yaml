@@ -1,4 +1,4 @@
-# See docs/deployment.md.
+# See docs/guides/production.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: bramka

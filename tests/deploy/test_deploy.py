@@ -31,7 +31,7 @@ from tests.servers.otlp import Receiver
 from tests.servers.postgres import HOW_TO_GET_IT, PostgresServer, find_postgres
 
 DEPLOY = ROOT / "deploy"
-MANUAL = (ROOT / "docs/deployment.md").read_text()
+MANUAL = (ROOT / "docs/guides/production.md").read_text()
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 FILES = yaml.safe_load((DEPLOY / "kubernetes/kustomization.yaml").read_text())["resources"]
 OPTIONAL = ["gke-identity.yaml"]

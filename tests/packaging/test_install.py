@@ -1,7 +1,6 @@
 """Bramka as a user gets it: built, and installed with no extras outside the checkout."""
 
 import json
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -9,9 +8,8 @@ import zipfile
 
 import pytest
 
-from tests.processes import ROOT, eventually
-
-SOURCES = ("bramka", "workflows", "activities", "workers")
+from tests.packaging.building import SOURCES, run
+from tests.processes import eventually
 
 APP = """
 import activities, workers, workflows
@@ -24,43 +22,6 @@ def whose() -> str:
 
 agent = Agent("mine", model=ScriptedModel(call("whose"), lambda r: r.messages[-1].results[0].text), tools=[whose])
 """
-
-
-def run(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def uv():
-    found = shutil.which(ROOT / ".uv/bin/uv") or shutil.which("uv")
-    if not (found and shutil.which("git")):
-        pytest.skip("This needs git and uv. `make install` puts uv in .uv/.")
-    return found
-
-
-@pytest.fixture(scope="module")
-def repository(uv, tmp_path_factory):
-    """The checkout as it is now, committed or not, in a repository of its own."""
-    copy = tmp_path_factory.mktemp("repository")
-    for folder in SOURCES:
-        shutil.copytree(ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in filter(lambda path: path.is_file() and path.name != ".git", ROOT.iterdir()):
-        shutil.copy(file, copy)
-    run("git", "init", cwd=copy)
-    run("git", "add", ".", cwd=copy)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    run("git", *author, "commit", "-m", "Copy", cwd=copy)
-    return copy
-
-
-@pytest.fixture(scope="module")
-def built(uv, repository, tmp_path_factory):
-    """The sdist, and the wheel that is built from it."""
-    out = tmp_path_factory.mktemp("dist")
-    run(uv, "build", "--python", sys.executable, "--out-dir", out, repository)
-    return next(out.glob("*.tar.gz")), next(out.glob("*.whl"))
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The role that docs/deployment.md gives to workers, the inbox and the commands, which can create nothing."""
+"""The role that docs/guides/production.md gives to workers, the inbox and the commands, which can create nothing."""
 
 import re
 
@@ -12,7 +12,7 @@ from tests.processes import ROOT, Deployment, create_store
 
 async def test_a_role_with_only_row_privileges_runs_everything_on_a_migrated_store(temporal, postgres, tmp_path):
     owner = await create_store(postgres.new_database())
-    (grants,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+    (grants,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/guides/production.md").read_text(), re.DOTALL)
     with psycopg.connect(owner) as admin:
         admin.execute(grants)
     limited = owner.replace("//bramka@", "//bramka_app@")

@@ -215,7 +215,7 @@ async def test_bad_arguments_get_a_clear_error(tmp_path, arguments, message):
 
 async def test_the_docs_own_checker_agrees_before_and_after_erasure(tmp_path):
     store_url, page = f"sqlite:///{tmp_path}/store.db", {}
-    exec((ROOT / "docs/audit.md").read_text().split("```python")[1].split("```")[0], page)
+    exec((ROOT / "docs/guides/monitoring.md").read_text().split("```python")[1].split("```")[0], page)
     async with await Store.open(store_url, migrate=True) as store:
         await store.write(runs.end, await store.write(five_records, "żółć"), "completed", "first")
     for _ in range(2):
@@ -228,7 +228,7 @@ async def test_the_docs_own_checker_agrees_before_and_after_erasure(tmp_path):
 
 
 def test_the_docs_describe_every_event():
-    page = (ROOT / "docs/audit.md").read_text()
+    page = (ROOT / "docs/reference/audit.md").read_text()
     assert [event for event in Event if f"`{event}`" not in page] == []
 
 
