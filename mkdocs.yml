@@ -33,6 +33,7 @@ nav:
           - guides/policy.md
           - guides/models.md
           - guides/toolkits.md
+          - guides/sub-agents.md
           - guides/testing.md
       - Connect it to your product:
           - guides/chat.md

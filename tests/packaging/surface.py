@@ -21,9 +21,10 @@ from bramka.workers.inbox import api, app, pages, signin
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
-PRIVATE = {"core", "store", "workflows", "activities", "workers"}
+PRIVATE = {"core", "loops", "store", "workflows", "activities", "workers"}
 WITH_METHODS = {"Client", "RunHandle", "Harness", "Model", "Channel", "SigningKey", "MCPServer"}
 """Of any other class, users construct it and read its fields. Its methods are the runtime's."""
+WITH_ONE_METHOD = {"Agent": "as_tool", "Sandbox": "read"}
 NOT_CONSTRUCTED = {"Client", "RunHandle", "Tool", "MCPServer", "Model", "Channel"}
 WIRE = ["RunInput", "RunResult", "CallInput", "CallResult", "PendingApproval", "RunState", "Decision", "ChatMessage"]
 
@@ -43,6 +44,8 @@ def public_names():
 
 
 def public_methods(name, thing):
+    if method := WITH_ONE_METHOD.get(name):
+        return [(method, getattr(thing, method))]
     inherited = dir(thing.__mro__[1]) if name == "MCPServer" else ()
     members = inspect.getmembers(thing, inspect.isroutine) if name in WITH_METHODS else ()
     return [(method, function) for method, function in members if method[0] != "_" and method not in inherited]
