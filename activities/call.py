@@ -40,6 +40,7 @@ from bramka.toolkits.invoke import invoke
 
 _BACKOFF_SECONDS = 0.25
 _WITNESS_SECONDS = 60
+_NOT_QUICK = "The read goes on as an ordinary activity."
 _NOT_WITNESSED = "Nothing ran: Temporal could not be reached to put the call's start on record."
 
 
@@ -52,6 +53,15 @@ class _Held(Exception):
 
 
 async def call(runtime: Runtime, request: OneCall) -> Called:
+    if not activity.info().is_local:
+        await runtime.quick_reads.join(request.call)
+        return await _call(runtime, request)
+    if called := await runtime.quick_reads.attempt(request.call, _call(runtime, request)):
+        return called
+    raise NotYet(_NOT_QUICK)
+
+
+async def _call(runtime: Runtime, request: OneCall) -> Called:
     record, masker, known = await runtime.store.read(_load, request.call)
     active = await runtime.active_run(request.run, record.manifest)
     if record.state.open:
@@ -61,6 +71,10 @@ async def call(runtime: Runtime, request: OneCall) -> Called:
         record = await runtime.store.read(calls.get, record.id)
     if record.state.open:
         runner = _Runner(runtime, active, masker, request.hold)
+        if activity.info().is_local and (
+            record.changes_state or not runtime.quick_reads.is_quick(record.agent, record.tool)
+        ):
+            raise NotYet(_NOT_QUICK)
         _wait_for_the_loop(runtime, active, record)
         work = Work.GATED if record.risk and record.risk.gated else Work.TOOL
         with runtime.capacity.taken(work, active.run.tenant), telemetry.tool_call(active.run, record) as finished:
@@ -143,7 +157,8 @@ class _Runner:
                 outcome, found = await self._read(record, checked)
         except InvalidInput as refusal:
             outcome = record.refused(str(refusal))
-        outcome = outcome.but(seconds=time.monotonic() - started)
+        outcome = outcome.but(seconds=(seconds := time.monotonic() - started))
+        self._runtime.quick_reads.took(record.agent, record.tool, seconds)
         return await self._change(record, lambda now: outcome if now.state.open else now, found, durably=False)
 
     async def _read(self, record: CallRecord, checked: Checked) -> tuple[CallRecord, frozenset[str]]:

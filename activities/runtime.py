@@ -4,10 +4,10 @@ import asyncio
 import time
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from cachetools import LRUCache
@@ -22,6 +22,7 @@ from bramka.activities.earlier import EarlierCalls
 from bramka.activities.heartbeats import Heartbeats
 from bramka.activities.leases import Lease
 from bramka.activities.live import LiveAgent
+from bramka.activities.quick_reads import QuickReads
 from bramka.activities.thinking.passages import Passages
 from bramka.activities.witness import Witness
 from bramka.core.base.data import canonical
@@ -35,10 +36,13 @@ from bramka.core.definitions.sub_agents import with_sub_agents
 from bramka.core.definitions.tools import ToolContext
 from bramka.core.gate.call_record import CallRecord
 from bramka.loops import Loop, Loops
-from bramka.store import Store, deployment, runs, versions
+from bramka.models.rate_limited import RateLimited
+from bramka.store import Store, deployment, runs, schema, versions
 
 UNSERVED_WAIT = timedelta(hours=24)
 """How long a run waits for a worker that has its agent."""
+UPGRADE = timedelta(days=7)
+"""How long after a store's migration workers of the first release may still be serving it."""
 _TRANSCRIPT_BYTES = 48_000_000
 _RUN_BYTES = 8_000_000
 _LAST_WAIT_SECONDS = 5
@@ -110,7 +114,10 @@ class Runtime:
 
     def __init__(self, agents: Sequence[Agent], store_url: str | None, lock: Mapping[str, str] | None = None) -> None:
         self.unserved_wait, agents = UNSERVED_WAIT, with_sub_agents(agents)
-        self.capacity = Capacity()
+        self.capacity, self.quick_reads = Capacity(), QuickReads()
+        self.turn: Callable[[str | None, RateLimited], Awaitable[None]] | None = None
+        """Waits for a tenant's turn at a model."""
+        self._upgraded_at: datetime | None = None
         self.loops: Loops | None = None
         self.app_loop: Loop | None = None
         """Where the app's code runs, if not on the worker's own loop."""
@@ -141,6 +148,7 @@ class Runtime:
             self.namespace = await binding.bind(client, self.store, task_queue)
             await restoring.check(self.witness)
             await self.witness.set_clock()
+            self._upgraded_at = await self.store.read(schema.upgraded_at)
             await self.enter_lifespans(stack)
             await self.report()
             await self.report_versions()
@@ -154,10 +162,16 @@ class Runtime:
                 with suppress(StoreError):
                     await self.store.write(deployment.withdraw, task_queue, list(self.agents))
                     await self.store.write(versions.withdraw, self._id)
+                self.quick_reads.cancel()
                 if self.effects:
                     await asyncio.wait(self.effects, timeout=_LAST_WAIT_SECONDS)
                 for effect in list(self.effects):
                     effect.cancel()
+
+    @property
+    def is_upgraded(self) -> bool:
+        """Whether a history may hold what the first release cannot replay. Its workers leave no sign of themselves."""
+        return self._upgraded_at is None or self.store.now() > self._upgraded_at + UPGRADE
 
     @asynccontextmanager
     async def attending(self) -> AsyncIterator[None]:

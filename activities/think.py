@@ -25,14 +25,17 @@ from bramka.core.conversation.manifest import difference, freeze
 from bramka.core.conversation.transcript import Transcript
 from bramka.core.privacy.logs import log_error
 from bramka.core.records.audit import Event
+from bramka.models.rate_limited import taking_turns
 from bramka.store import Store, Tx, approvals, calls, erased, guarded, runs, secrets, transcripts
 from bramka.store.store import retry_outages
 
 
 async def think(runtime: Runtime, request: Think) -> Proposal:
     active = await runtime.active_run(request.run)
-    with runtime.capacity.taken(Work.MODEL, active.run.tenant):
-        return await _think(runtime, active, request)
+    tenant = active.run.tenant
+    with runtime.capacity.taken(Work.MODEL, tenant), taking_turns(runtime.turn and partial(runtime.turn, tenant)):
+        proposal = await _think(runtime, active, request)
+    return runtime.quick_reads.marked(active.run.agent, proposal) if runtime.is_upgraded else proposal
 
 
 async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposal:

@@ -21,6 +21,7 @@ from bramka.core.definitions.agent import Agent
 from bramka.store.current import using_store
 from bramka.toolkits.activity import on_worker
 from bramka.workers import notifier, reconciler
+from bramka.workers.rate_limits import RateLimits
 from bramka.workers.slots import SDK_SLOTS, SharedSlots
 from bramka.workflows import WORKFLOWS
 from bramka.workflows.versioned import VERSIONED_WORKFLOWS
@@ -108,12 +109,15 @@ class BramkaPlugin(SimplePlugin):
             async with self._serving, self.runtime.open(worker.client, worker.task_queue):
                 with using_store(self.runtime.store):
                     tasks = [asyncio.create_task(service(self.runtime, worker.client)) for service in SERVICES]
+                rate_limits = RateLimits(worker.client)
+                self.runtime.turn = rate_limits.wait
                 try:
                     await next(worker)
                 finally:
                     for task in tasks:
                         task.cancel()
                     await asyncio.wait(tasks)
+                    await rate_limits.aclose()
 
 
 def _allow_sockets() -> None:

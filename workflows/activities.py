@@ -1,11 +1,25 @@
 """How a workflow calls an activity of ours."""
 
+import asyncio
 from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
+from temporalio.exceptions import FailureError
 
-from bramka.core.base.steps import ABANDON, ASK, SETTLE, Activity, CallKind, In, Out, PlannedCall, Think, payload
+from bramka.core.base.steps import (
+    ABANDON,
+    ASK,
+    LOCAL_SECONDS,
+    SETTLE,
+    Activity,
+    CallKind,
+    In,
+    Out,
+    PlannedCall,
+    Think,
+    payload,
+)
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 """What a dead worker costs if no other finds it sooner. The activity's own timeout only catches one that hangs."""
@@ -14,6 +28,8 @@ MODEL_HEARTBEAT_TIMEOUT = timedelta(seconds=20)
 
 # Every activity is safe to repeat, and each decides for itself when to give up.
 _RETRY = RetryPolicy(maximum_interval=timedelta(seconds=4))
+_ONCE = RetryPolicy(maximum_attempts=1)
+_LOCAL = timedelta(seconds=2 * LOCAL_SECONDS)
 _FIRST = Priority(priority_key=1)
 
 
@@ -26,6 +42,10 @@ async def execute(
     call: PlannedCall | None = None,
 ) -> Out:
     """`call` is the one that the activity carries out. Replay checks neither timeouts nor priorities."""
+    is_local = call and call.quick and workflow.patched("local-reads")
+    # The shield tells the run's cancellation from a stopping worker's, which only fails the attempt.
+    if is_local and (done := await asyncio.shield(_locally(activity, request, summary))):
+        return done
     is_urgent = call.kind is CallKind.GATED if call else activity in (ASK, SETTLE, ABANDON)
     result = await workflow.execute_activity(
         activity.name,
@@ -36,4 +56,15 @@ async def execute(
         retry_policy=_RETRY,
         priority=_FIRST if is_urgent else Priority.default,
     )
+    return activity.gives.model_validate(result)
+
+
+async def _locally(activity: Activity[In, Out], request: In, summary: str) -> Out | None:
+    """One short attempt in this worker. It gives `None` if that did not do, for whatever reason."""
+    try:
+        result = await workflow.execute_local_activity(
+            activity.name, payload(request), summary=summary, schedule_to_close_timeout=_LOCAL, retry_policy=_ONCE
+        )
+    except FailureError:
+        return None
     return activity.gives.model_validate(result)

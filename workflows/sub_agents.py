@@ -13,7 +13,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
 
 from bramka.core.base import ids, steps
-from bramka.core.base.wire import RunInput
+from bramka.core.base.wire import WORKFLOW_TASK_TIMEOUT, RunInput
 from bramka.workflows.activities import execute
 from bramka.workflows.display import delegation_summary, run_summary
 from bramka.workflows.run import DurableRun
@@ -36,6 +36,7 @@ async def _start(run: DurableRun, call: str, agent: str) -> None:
             "AgentRun",
             child.as_sent(),
             id=ids.child_workflow_id(workflow.info().workflow_id, call),
+            task_timeout=WORKFLOW_TASK_TIMEOUT,
             static_summary=run_summary(child),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,

@@ -25,6 +25,7 @@ from bramka.core.base.runs import Run
 from bramka.core.base.wire import (
     STARTER_MEMO,
     TASK_QUEUE,
+    WORKFLOW_TASK_TIMEOUT,
     CallInput,
     CallResult,
     Decision,
@@ -403,6 +404,7 @@ class Client:
                 task_queue=self._task_queue,
                 static_summary=run_summary(start),
                 memo=memo,
+                task_timeout=WORKFLOW_TASK_TIMEOUT,
             )
         except WorkflowAlreadyStartedError:
             going = self.temporal.get_workflow_handle(workflow_id)

@@ -44,6 +44,7 @@ from bramka.core.base.models import Hosting, Model, Request, TextStream, ToolDef
 from bramka.models.claude import Claude
 from bramka.models.fallback import Fallback
 from bramka.models.openai import OpenAICompatible, OpenAIResponses
+from bramka.models.rate_limited import RateLimited
 from bramka.models.react import ReAct
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "OpenAICompatible",
     "OpenAIResponses",
     "ProposedCall",
+    "RateLimited",
     "ReAct",
     "Reply",
     "Request",

@@ -9,6 +9,7 @@ A released migration is never edited. A statement ends with a semicolon at the e
 
 import re
 import secrets
+from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -58,6 +59,8 @@ def migrate(database: Database) -> Opened:
             use_own_schema(tx)
         # With nothing due, nothing is created, so a role that has only row privileges gets through.
         due = _due(tx, database)
+        if _exists(tx) and _LOGS["additions"] not in _tables(tx):
+            tx.execute("INSERT INTO settings (name, value) VALUES ('upgraded at', ?) ON CONFLICT DO NOTHING", tx.now())
         for folder, name in due:
             tx.execute(f"CREATE TABLE IF NOT EXISTS {_LOGS[folder]} (name TEXT PRIMARY KEY)")
             for statement in filter(str.strip, _scripts(folder, tx.dialect)[name].split(";\n")):
@@ -67,6 +70,12 @@ def migrate(database: Database) -> Opened:
             sql = "INSERT INTO settings (name, value) VALUES ('key', ?) ON CONFLICT DO NOTHING"
             tx.execute(sql, secrets.token_hex(32))
         return Opened(_key(tx), own_schema, tuple(name for _, name in due))
+
+
+def upgraded_at(tx: Tx) -> datetime | None:
+    """When the store was migrated from the first release, if that made it."""
+    at = tx.value("SELECT value FROM settings WHERE name = 'upgraded at'")
+    return datetime.fromisoformat(at) if at else None
 
 
 def missing(name: str) -> StoreError:

@@ -57,6 +57,12 @@ async def book(seats: int = 1) -> str:
     return "booked"
 
 
+@tool(Risk.READ)
+async def page(n: int) -> str:
+    await asyncio.sleep(1 if n < 0 else 0)
+    return "found"
+
+
 @activity.defn
 async def ship() -> str:
     return "shipped"
@@ -81,7 +87,7 @@ class Walk:
 
 def path(*script, workflow="AgentRun", start=None, **agent):
     def register(drive):
-        tools = [read, note, send, sell, book, activity_tool(ship, Risk.REVERSIBLE, task_queue="shipping")]
+        tools = [read, page, note, send, sell, book, activity_tool(ship, Risk.REVERSIBLE, task_queue="shipping")]
         served = Agent("shop", model=ScriptedModel(*script), tools=tools, **agent)
         PATHS.append((drive, served, workflow, {"agent": "shop", **({"task": "go"} if start is None else start)}))
 
@@ -264,6 +270,10 @@ async def amended_and_asked_again(path):
     approval = await path.test.approval(path.run)
     await path.test.amend(approval, {"seats": 2})
     await path.approve()
+
+
+@path([call("page", n=n) for n in range(3)], call("page", n=3), call("page", n=-1), "Done.")
+async def local_reads(path): ...
 
 
 def save(name, history):

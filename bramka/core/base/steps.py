@@ -24,6 +24,8 @@ RECHECK_SIGNAL = "__bramka_recheck"
 """Tells a run that the store has news of its waiting calls."""
 WITHDRAW_TOOL = "withdraw_approval"
 PREVIEW_BYTES = 120
+LOCAL_SECONDS = 0.5
+"""How long a local activity may keep its run from hearing signals."""
 
 
 def payload(data: Frozen) -> JsonObject:
@@ -98,6 +100,8 @@ class PlannedCall(Frozen):
     seconds: float = 60
     """The tool's timeout."""
     preview: str = ""
+    quick: bool = Field(default=False, exclude_if=not_)
+    """A read that has been quick, and so is tried as a local activity first."""
 
 
 class Ending(Frozen):

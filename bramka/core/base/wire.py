@@ -10,7 +10,7 @@ are internal.
 """
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from operator import not_
 from typing import Any, Self
@@ -26,6 +26,8 @@ from bramka.core.base.names import Name, Tenant
 from bramka.core.base.risk import Risk
 from bramka.core.base.stored import Stored
 
+WORKFLOW_TASK_TIMEOUT = timedelta(seconds=4)
+"""What it costs a run if a worker dies in the middle of its workflow task. Temporal's default is 10 seconds."""
 TASK_QUEUE = "bramka"
 SEARCH_ATTRIBUTES = ("BramkaAgent", "BramkaPhase", "BramkaWaitingTool")
 
