@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowFailureError
-from temporalio.common import Priority
-from temporalio.worker import Worker
+from temporalio.common import Priority, WorkerDeploymentVersion
+from temporalio.worker import Worker, WorkerDeploymentConfig
 
 from bramka import loops
 from bramka.core.base.errors import ModelUnavailable
@@ -23,6 +23,8 @@ _AHEAD_SECONDS = 0.5
 
 So the queue holds a few requests of each tenant, and is fair even on a server that has fairness keys turned off.
 """
+_PARTITIONS = 4
+"""Temporal splits a queue and its rate into this many by default. A part with nothing waiting wastes its share."""
 _LONGEST_WAIT = timedelta(minutes=10)
 """Ends a turn that nobody waits for any more. One that somebody does is asked for again."""
 
@@ -36,7 +38,9 @@ class RateLimits:
     def __init__(self, client: Client) -> None:
         # No interceptor, plugin or codec of the user's has anything to see here.
         self._client = Client(client.service_client, namespace=client.namespace)
-        self._id = uuid.uuid4().hex
+        # The SDK refuses two workers of one queue on one connection, unless their builds differ.
+        build = WorkerDeploymentVersion("bramka-turns", uuid.uuid4().hex)
+        self._unique = WorkerDeploymentConfig(version=build, use_worker_versioning=False)
         self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
         self._lines: WeakValueDictionary[tuple[str, str | None], asyncio.Semaphore] = WeakValueDictionary()
 
@@ -45,12 +49,15 @@ class RateLimits:
 
     async def aclose(self) -> None:
         for worker, running in self._workers.values():
-            running.cancel() if not worker.is_running else await worker.shutdown()
+            if worker.is_running:
+                await worker.shutdown()
+            else:
+                running.cancel()
             await asyncio.gather(running, return_exceptions=True)
 
     async def _wait(self, tenant: str | None, model: RateLimited) -> None:
         queue, ahead = f"bramka-model-{model.key}", math.ceil(model.per_minute / 60 * _AHEAD_SECONDS)
-        async with self._lines.setdefault((queue, tenant), asyncio.Semaphore(ahead + 1)):
+        async with self._lines.setdefault((queue, tenant), asyncio.Semaphore(ahead + _PARTITIONS)):
             while True:
                 self._serve(queue, model)
                 with suppress(WorkflowFailureError):
@@ -77,6 +84,6 @@ class RateLimits:
                 max_task_queue_activities_per_second=model.per_minute / 60,
                 disable_eager_activity_execution=True,  # That would go round the queue, and so round its rate.
                 max_cached_workflows=0,
-                build_id=self._id,  # The SDK refuses two like workers of one queue in one process.
+                deployment_config=self._unique,
             )
             self._workers[queue] = worker, asyncio.create_task(worker.run())

@@ -30,12 +30,13 @@ class RateLimited(Model):
     """Caps the requests to a model, across all workers of a Temporal namespace.
 
     Each request first waits for its turn, which Temporal gives out from a task queue that has this rate. Tenants take
-    turns, so one's burst delays another by about half a second for each worker. A turn costs two Temporal actions, and
+    turns, so one's burst delays another by only a few requests for each worker. A turn costs two Temporal actions, and
     waiting for it does not use up the model's patience. Outside a worker, as in `bramka replay`, there is no cap.
 
     Args:
         model: The model. A string names a Claude model.
-        per_minute: The most requests in a minute, retries included. They are spread evenly.
+        per_minute: The most requests in a minute, retries included. Temporal allows a burst of one second's
+            worth, or of four.
         key: Names the cap. Models with the same key share one, and must state the same rate. By default it is the
             model's name.
 

@@ -27,21 +27,21 @@ async def test_workers_share_one_cap_and_a_tenants_burst_does_not_starve_another
         return "Done."
 
     def agent():
-        capped = RateLimited(ScriptedModel(answer), per_minute=120, key=key)
+        capped = RateLimited(ScriptedModel(answer), per_minute=240, key=key)
         return Agent("shop", model=Fallback(capped, ScriptedModel("Never.")))
 
     one, other = await harness(agent()), await harness(agent())
-    runs = [await test.client.start("shop", "big", tenant="big") for _ in range(14) for test in (one, other)]
+    runs = [await test.client.start("shop", "big", tenant="big") for _ in range(20) for test in (one, other)]
 
     async def all_wait():
         sql = "SELECT count(*) FROM runs"
-        return [await test.client._store.read(lambda tx: tx.value(sql)) for test in (one, other)] == [14, 14]
+        return [await test.client._store.read(lambda tx: tx.value(sql)) for test in (one, other)] == [20, 20]
 
     await eventually(all_wait)
     before = len(asked)
     small = await one.client.start("shop", "small", tenant="small")
     assert {(await run.result()).output for run in (small, *runs)} == {"Done."}
     times, tenants = zip(*asked, strict=True)
-    assert len(times) == 29 and tenants.index("small") < min(before + 14, 28)
+    assert len(times) == 41 and tenants.index("small") < before + 26
     # Two workers that each kept to the rate alone would be done in half of this.
-    assert times[-1] - times[0] > 10
+    assert times[-1] - times[0] > 7
