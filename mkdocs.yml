@@ -1,6 +1,7 @@
 # The site's settings, for Zensical. `make docs` builds it, through scripts/site.py.
 site_name: Bramka
 use_directory_urls: false
+extra_css: [site.css]
 
 validation:
   invalid_links: true

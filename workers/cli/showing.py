@@ -105,6 +105,8 @@ def _print_timeline(shown: Timeline, calls: dict[str, _Call]) -> None:
     views.field("started", shell.plain(shown.started_at))
     tokens = f"{shown.usage.input_tokens:,} in, {shown.usage.output_tokens:,} out"
     views.field("status", views.state(shown.status), f"; steps: {shown.steps}; tokens: {tokens}" if shown.steps else "")
+    if shown.error:
+        views.field("error", shell.plain(shown.error, keep=""))
     for moments, title in [(shown.moments, "Step"), (shown.before_reset, "Before a reset, step")]:
         step = None
         for moment in moments:

@@ -56,7 +56,12 @@ class Toolkit(ABC):
         """Called for every step, so it must be cheap unless `options.fresh`. `SetupError` means: not reachable now."""
 
     async def briefing(self, ctx: ToolContext, task: str) -> str:
-        """Data for the model to have before a run's first step."""
+        """Data for the model to have before a run's first step.
+
+        `task` is as the guardrails let it through. The text passes the guardrails for results, and the model gets up to
+        40,000 characters of it, quoted as data. A briefing that raises, or takes over two minutes, is retried for up to
+        a minute and then fails the run.
+        """
         return ""
 
     async def aclose(self) -> None:

@@ -13,8 +13,9 @@ from datetime import timedelta
 import pytest
 from typer.testing import CliRunner
 
-from bramka import BramkaError
+from bramka import Agent, BramkaError
 from bramka.client import Client, RunFailed, SigningKey
+from bramka.testing import ScriptedModel
 from bramka.workers.cli import app, shell
 from tests.apps.cli import HOSTILE
 from tests.processes import BRAMKA, ROOT, Deployment, eventually, free_port
@@ -342,6 +343,15 @@ async def test_help_fits_on_a_screen_and_every_command_has_its_panel(bramka):
     lines = (await bramka("--help", COLUMNS="80")).stdout.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("╭")] == ["Run", "Decide", "Records", "Review"]
     assert len(lines) <= 50
+
+
+async def test_show_says_why_a_run_failed(bramka, harness, tmp_path):
+    test = await harness(Agent("mute", model=ScriptedModel()), store=(store := f"sqlite:///{tmp_path}/store.db"))
+    run = await test.client.start("mute", "go")
+    with pytest.raises(RunFailed):
+        await run.result()
+    shown = await bramka("show", run.id, BRAMKA_STORE=store)
+    assert "\nerror         The script has no line for step 1.\n" in shown.stdout
 
 
 async def test_show_keeps_an_effect_that_a_reset_left_behind(site, bramka):
