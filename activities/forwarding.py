@@ -6,13 +6,12 @@ Whichever of those workflows judges one reads the others' histories first, so th
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from temporalio import activity
+from temporalio.client import Client
 
 from bramka.activities import signals
 from bramka.activities.not_found import describe, unless_not_found
-from bramka.activities.runtime import Runtime
 from bramka.core.base.runs import Run
-from bramka.store import Tx, approvals, trees
+from bramka.store import Store, Tx, approvals, runs, trees
 from bramka.store.decisions import Signal
 
 
@@ -25,18 +24,18 @@ def by_owner(tx: Tx, run: Run, found: Iterable[Signal]) -> dict[str, list[Signal
     return owned
 
 
-async def with_others(runtime: Runtime, owner: Run, found: Sequence[Signal], read: Run) -> list[Signal]:
+async def with_others(client: Client, store: Store, owner: Run, found: Sequence[Signal], read: Run) -> list[Signal]:
     """What the history of `read` has for a sub-agent's run, with what the other histories have, oldest first."""
-    known = {gate.shown.approval_id for gate in await runtime.store.read(approvals.of_run, owner.id)}
+    known = {gate.shown.approval_id for gate in await store.read(approvals.of_run, owner.id)}
     merged = {signal.id: signal for signal in found}
     for other in {owner.id, *(ancestor.run for ancestor in owner.ancestors)} - {read.id} if known else ():
-        merged |= {signal.id: signal for signal in await _sent_to(await runtime.run(other)) if _named(signal) in known}
+        if run := await store.read(runs.get, other):  # A restore may have lost it.
+            merged |= {signal.id: signal for signal in await _sent_to(client, run) if _named(signal) in known}
     return sorted(merged.values(), key=lambda signal: signal.at)
 
 
-async def _sent_to(run: Run) -> list[Signal]:
+async def _sent_to(client: Client, run: Run) -> list[Signal]:
     """An execution may leave its last signals to the next one, so the one before the latest is read too."""
-    client = activity.client()
     if (latest := await describe(client, run)) is None:
         return []
     handle = client.get_workflow_handle(run.workflow_id, run_id=latest.run_id)

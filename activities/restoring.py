@@ -7,7 +7,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.converter import ActivitySerializationContext
 
-from bramka.activities import signals
+from bramka.activities import forwarding, signals
 from bramka.activities.not_found import describe, unless_not_found
 from bramka.activities.witness import Witness
 from bramka.core.base.runs import Run
@@ -52,6 +52,7 @@ async def _judge_decisions_again(witness: Witness) -> None:
         for run in [await store.read(runs.require, one) for one in {gate.run for gate in gates}]:
             if run.namespace == client.namespace and (latest := await describe(client, run)):
                 sent = await signals.read_closed(client, run.workflow_id, latest.run_id, 0, signals.ON_APPROVALS)
+                sent = await forwarding.with_others(client, store, run, sent, run) if run.lineage else sent
                 await store.write_durably(_judge, run, sent)
         after = (gates[-1].shown.expires_at, gates[-1].shown.approval_id)
 

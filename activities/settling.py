@@ -60,7 +60,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     for owner, theirs in owned.items():
         await _forward(runtime, await runtime.run(owner), theirs, run)
     if run.lineage and about:
-        own = await forwarding.with_others(runtime, run, own, run)
+        own = await forwarding.with_others(activity.client(), runtime.store, run, own, run)
     if request.delegations:
         await delegating.notice_failed_starts(runtime, run, request.delegations)
     amended = await amending.candidates(runtime, run, own)
@@ -73,7 +73,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
 async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_to: Run) -> None:
     """Judge decisions that were sent to a run above the one that asked, and have that one look again."""
-    found = await forwarding.with_others(runtime, owner, found, sent_to)
+    found = await forwarding.with_others(activity.client(), runtime.store, owner, found, sent_to)
     amended, policy = await amending.candidates(runtime, owner, found), _policy(runtime, owner)
 
     def judge(tx: Tx) -> None:

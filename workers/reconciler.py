@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from bramka.activities import restoring, signals, telemetry
+from bramka.activities import forwarding, restoring, signals, telemetry
 from bramka.activities.not_found import ENDED, describe, unless_not_found
 from bramka.activities.reconciling import reconcile
 from bramka.activities.runtime import Runtime
@@ -218,9 +218,10 @@ def _left_behind(tx: Tx, run: str, head: str) -> bool:
 
 def _close(tx: Tx, run: Run, status: str, execution: str, unread: list[Signal]) -> bool:
     ledger.abandon(tx, run, None, f"the run ended ({status})", claims_too=True)
-    for signal in unread:
-        if signal.name == "withdraw":
-            withdrawals.by_signal(tx, run, signal)
-        else:
-            decisions.decide(tx, run, signal, lambda _: None)
+    for owner, sent in forwarding.by_owner(tx, run, unread).items():
+        for signal in sent:
+            if signal.name == "withdraw":
+                withdrawals.by_signal(tx, runs.require(tx, owner), signal)
+            else:
+                decisions.decide(tx, runs.require(tx, owner), signal, lambda _: None)
     return ledger.end_run(tx, run, status, execution)

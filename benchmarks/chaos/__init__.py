@@ -1,9 +1,9 @@
-"""Gated calls through two workers on PostgreSQL, while everything around them breaks."""
+"""Gated calls through two workers, while everything around them breaks."""
 
 import asyncio
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from benchmarks.chaos import judge
@@ -19,13 +19,16 @@ CALM_SECONDS = 150
 """How long after the last fault a run may stay open before it counts as stuck."""
 
 
-async def chaos(calls, seed, at_once=25):
+async def chaos(calls, seed, at_once=25, on="postgres"):
     """Gives what was done, and the lists of violations."""
-    with tempfile.TemporaryDirectory() as temporary, PostgresServer() as postgres:
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        PostgresServer() if on == "postgres" else nullcontext() as postgres,
+    ):
         folder = Path(temporary)
         async with (
             TemporalServer(folder) as server,
-            Deployment(server.client, folder, postgres.new_database()) as deployment,
+            Deployment(server.client, folder, postgres and postgres.new_database()) as deployment,
         ):
             storm, store = Storm(seed, deployment), deployment.client._store
             faults = Faults(seed, storm, deployment, server, postgres)
@@ -47,7 +50,9 @@ async def chaos(calls, seed, at_once=25):
             }
             deployment.quiet = not any(violations.values())
     ended = Counter(
-        f"calls that ended {record['outcome']}" for record in audit if "outcome" in record and record["risk"] != "read"
+        f"calls that ended {record['outcome']}"
+        for record in audit
+        if "outcome" in record and record.get("risk", "read") != "read"
     )
     done = {"runs": len(storm.started), "starts that repeated a key": len(storm.repeats)}
     done |= {"approvals": len(storm.approvals), "decisions sent": len(storm.sent)}
@@ -55,6 +60,7 @@ async def chaos(calls, seed, at_once=25):
     done |= {
         "effects that ran unasked": sum(by == [] for _, by in approved),
         "calls that found a quota full": sum("has no room" in record.get("why_asked", "") for record in audit),
+        "sub-agents' runs": sum(record["event"] == "run.delegated" for record in audit),
         "calls amended": sum(record["event"] == "call.amended" for record in audit),
         "messages in chats": sum(record["event"] == "message.received" for record in audit),
         "calls withdrawn": sum(record["event"] == "approval.withdrawn" for record in audit),

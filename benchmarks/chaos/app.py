@@ -23,7 +23,13 @@ async def transfer(ctx, payment, cents, **more):
     luck = random.Random(f"{payment} {cents}")
     await asyncio.sleep(luck.uniform(0, 0.4))
     with BANK.open("a") as bank:
-        line = {"payment": payment, "cents": cents, **more, "key": ctx.idempotency_key, "run": ctx.workflow_id}
+        line = {
+            "payment": payment,
+            "cents": cents,
+            **more,
+            "key": ctx.idempotency_key,
+            "run": ctx.workflow_id.partition("-c_")[0],
+        }
         bank.write(json.dumps({**line, "at": time.time() - CLOCK_AHEAD}) + "\n")
     await asyncio.sleep(luck.uniform(0, 0.4))
     if luck.random() < 0.03:
@@ -80,13 +86,19 @@ def chat_script(request):
     """It proposes the payment in the first message, and takes it back if the customer changes their mind."""
     last, told = request.messages[-1], " ".join(r.text for m in request.messages if m.role == "tool" for r in m.results)
     if len(request.messages) == 1:
-        return call("pay", **json.loads(last.text))
-    if last.role == "user" and "Never mind" in last.text and (pending := re.search(r"approval_id (a_\w+)", told)):
-        return call("withdraw_approval", approval_id=pending[1])
+        return call((first := json.loads(last.text)).pop("tool"), **first)
+    if last.role == "user" and "Never mind" in last.text and (pending := re.findall(r"approval_id (a_\w+)", told)):
+        return call("withdraw_approval", approval_id=pending[-1])  # Of a delegation, that is the whole task.
     return "Noted."
 
 
 approval = Approval(timeout=timedelta(seconds=float(os.environ["APPROVAL_SECONDS"])))
 tools = [pay, pay_with_key, pay_once, refund]
 payments = Agent("payments", model=ScriptedModel(script), tools=tools, approval=approval)
-desk = Agent("desk", model=ScriptedModel(chat_script), tools=[pay], approval=approval, limits=Limits(idle=3))
+back_office = Agent("back_office", model=ScriptedModel(script), tools=[*tools, payments.as_tool()], approval=approval)
+front = Agent(
+    "front", model=ScriptedModel(script), tools=[*tools, back_office.as_tool(), payments.as_tool()], approval=approval
+)
+desk = Agent(
+    "desk", model=ScriptedModel(chat_script), tools=[pay, payments.as_tool()], approval=approval, limits=Limits(idle=3)
+)

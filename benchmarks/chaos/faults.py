@@ -33,7 +33,7 @@ class Faults:
         self.made, self.rounds = Counter(), 0
         self.restored = set()
         """The runs that were open between a backup and its restore, and so may have lost steps."""
-        self.terminated, self.not_revived = set(), set()
+        self.terminated, self.not_revived, self._reset_runs = set(), set(), set()
 
     async def start_workers(self):
         self._deployment.env["APPROVAL_SECONDS"] = str(APPROVAL_SECONDS)
@@ -42,7 +42,8 @@ class Faults:
 
     async def break_things(self, enough):
         faults = [self._kill, self._freeze, self._skew, self._stray, self._reset, self._terminate_and_reset]
-        faults += [self._restart_database, self._restart_temporal, self._restore]
+        faults += [self._disturb_sub_agents, self._restart_temporal, self._restore]
+        faults += [self._restart_database] if self._postgres else []
         while True:
             self._luck.shuffle(faults)
             for fault in faults:
@@ -59,8 +60,8 @@ class Faults:
         """
         while True:
             await asyncio.sleep(1)
-            if await self._read(suspensions.standing):
-                done = await self._deployment.bramka("allowances", "restore", "payments", "refund")
+            if suspended := await self._read(suspensions.standing):
+                done = await self._deployment.bramka("allowances", "restore", suspended[0].agent, "refund")
                 self.made["allowances restored"] += done.returncode == 0
             if await self._read(marks.unacknowledged):
                 await asyncio.sleep(1)
@@ -116,6 +117,7 @@ class Faults:
         # Mostly runs that are going, and some that have ended.
         for name in [*self._some_runs(4), self._luck.choice(self._storm.started)]:
             with suppress(RPCError, IndexError):
+                self._reset_runs.add(name)
                 await reset(self._temporal, name, self._luck.choice)
                 self.made["run resets"] += 1
 
@@ -124,6 +126,7 @@ class Faults:
             with suppress(RPCError):
                 await self._temporal.get_workflow_handle(name).terminate()
                 self.terminated.add(name)
+                self._reset_runs.add(name)
                 self.not_revived.add(name)
         for name in sorted(self.not_revived):
             await asyncio.sleep(self._luck.uniform(0, 3))  # A worker may or may not have closed its record by now.
@@ -132,10 +135,20 @@ class Faults:
                 self.not_revived.remove(name)
                 self.made["runs terminated, then reset"] += 1
 
+    async def _disturb_sub_agents(self):
+        for name in list(dict.fromkeys(reversed(self._storm.sub_agents)))[:3]:
+            with suppress(RPCError, IndexError):
+                if self._luck.random() < 0.5:
+                    await reset(self._temporal, name, self._luck.choice)
+                    self.made["sub-agents reset"] += 1
+                else:
+                    await self._temporal.get_workflow_handle(name).terminate()
+                    self.made["sub-agents terminated"] += 1
+
     async def _restore(self):
         started = len(self._storm.started)
-        self.restored |= {name for name in self._storm.started[:started] if await self._storm.is_open(name)}
-        self.restored |= await self._read(judge.left_open)
+        self.restored |= {name for name in self._storm.going | self._reset_runs if await self._storm.is_open(name)}
+        self.restored |= set(map(judge.root_of, await self._read(judge.left_open)))
         restore = await back_up(self._deployment.store)
         await asyncio.sleep(self._luck.uniform(2, 5))
 

@@ -32,6 +32,15 @@ class Sent:
     stale: bool = False
     """The order had changed by then, so the facts on the card were no longer true."""
 
+    @property
+    def run(self):
+        return root_of(self.approval.workflow_id)
+
+
+def root_of(workflow_id):
+    """The bank and the judge know a tree by its first run."""
+    return workflow_id.partition("-c_")[0]
+
 
 def approvals_of(effects, sent, restored=()):
     """Each effect, with the timely decisions that approved those very arguments. `None` if it was stopped first.
@@ -42,7 +51,7 @@ def approvals_of(effects, sent, restored=()):
     for one in sent:
         by_approval[one.approval.approval_id].append(one)
         if one.verdict == "amend":
-            amendments[one.approval.workflow_id].append(one)
+            amendments[one.run].append(one)
 
     def covers(one, effect):
         same = (one.approval.arguments | one.changes).items() <= effect.items()
@@ -98,14 +107,14 @@ def missing_from_audit(effects, sent, audit, judged, restored=()):
     """
     put_back = {r["call_id"]: r["approvers"] for r in audit if r["event"] == "run.recovered"}
     started = {r["call_id"] for r in audit if r["event"] == "call.started"}
-    ended = {r["call_id"]: r for r in audit if r.get("outcome") in ("done", "unknown")}
+    ended = {r["call_id"]: r for r in audit if r.get("outcome") in ("done", "unknown") and "of" not in r}
     decided = {key for key, record in ended.items() if record.get("decision") in ("approved", "allowed")}
     whole = {key for key in ended if put_back.get(key) or (key in decided and (key in started or key in put_back))}
     missing = [effect for effect in effects if effect["key"] not in whole]
     unjudged = (
         one for one in sent if one.acknowledged and one.verdict not in MESSAGES and one.request_id not in judged
     )
-    missing += [one for one in unjudged if one.approval.workflow_id not in restored]
+    missing += [one for one in unjudged if one.run not in restored]
     heads = {}
     for record in audit:
         if (record["previous"], record["hash"]) != (heads.get(record["run"], ""), record_hash(record)):
@@ -120,7 +129,9 @@ def false_records(effects, audit, results):
     `results` has the time and the result of each run's end, by workflow id. One that leaves out a payment is false too.
     """
     paid = {effect["key"]: effect for effect in reversed(effects)}
-    revived = {r["workflow_id"]: datetime.fromisoformat(r["at"]) for r in audit if r["event"] == "run.revived"}
+    revived = {}
+    for record in sorted((r for r in audit if r["event"] == "run.revived"), key=lambda record: record["at"]):
+        revived[root_of(record["workflow_id"])] = datetime.fromisoformat(record["at"])
 
     def is_false(key, says):
         return says in DID_NOT_RUN if key in paid else says == "done"

@@ -21,6 +21,8 @@ class Storm:
         self._seed, self._deployment, self._temporal = seed, deployment, deployment.temporal
         self.started, self.going, self.sent = [], set(), []
         self.approvals = set()
+        self.sub_agents = []
+        """The workflow id behind each approval that a sub-agent has asked for."""
         self.repeats = {}
         """The runs that were started with the key of another, each with the name of that one."""
         self._orders = deployment.folder / "orders"
@@ -69,6 +71,7 @@ class Storm:
                 for approval in await self._deployment.client.pending(limit=1_000):
                     if approval.approval_id not in self.approvals:
                         self.approvals.add(approval.approval_id)
+                        self.sub_agents += [approval.workflow_id] * bool(approval.on_behalf_of)
                         self._deciding.add(asyncio.create_task(self._answer(approval)))
             await asyncio.sleep(0.2)
 
@@ -89,13 +92,23 @@ class Storm:
             cents = luck.randrange(ALLOWANCE["each"] // 4, ALLOWANCE["each"] * 5 // 4)
             return {"tool": "refund", "payment": f"{number}/{next(numbers)}", "cents": cents, **whose}
 
+        def to(agent, *steps):
+            return {"tool": agent, "task": json.dumps(steps)}
+
         steps = [[refund(), refund()], [payment()], [payment(), payment()], [refund()]]
         # Three runs in a row want to pay one order.
         steps.append([{"tool": "pay_once", "payment": f"order-{number // 3}", "cents": luck.randrange(1, 10_000)}])
         start = {"agent": "payments", "task": json.dumps(steps), "key": f"ticket-{number}"}
         if number % 3 == 1:
-            task = json.dumps({"payment": f"{number}/chat", "cents": luck.randrange(1, 10_000)})
-            start |= {"agent": "desk", "task": task, "chat": True}
+            first = {"tool": "pay", "payment": f"{number}/chat", "cents": luck.randrange(1, 10_000)}
+            start |= {
+                "agent": "desk",
+                "task": json.dumps(first if number % 2 else to("payments", [first])),
+                "chat": True,
+            }
+        elif number % 3 == 2:  # The same steps in a tree, of which two sub-agents work at once.
+            below = [to("payments", steps[0], steps[1]), to("back_office", steps[2], [to("payments", steps[3])])]
+            start |= {"agent": "front", "task": json.dumps([below, steps[4]])}
         with suppress(RPCError):
             with suppress(WorkflowAlreadyStartedError):  # The answer to an earlier try was lost.
                 await self._temporal.start_workflow("AgentRun", start, id=name, task_queue=self._deployment.task_queue)
@@ -116,7 +129,7 @@ class Storm:
             "withdraw, then approve": (4, [(0, "withdraw"), (0, "approve")]),
             "approve, then withdraw": (4, [(0, "approve"), (luck.uniform(0, 0.1), "withdraw")]),
         }
-        if approval.agent == "desk":
+        if "desk" in (approval.agent, *approval.on_behalf_of):
             plans |= {
                 "the customer takes it back, then approve": (120, [(0, "never mind"), (0, "approve")]),
                 "approve, then the customer takes it back": (40, [(0, "approve"), (0, "never mind")]),
@@ -142,8 +155,11 @@ class Storm:
             self.sent.append(sent)
             if verdict == "amend":
                 sent.changes = {"cents": approval.arguments["cents"] + luck.choice([-7, 900])}
+            through_root = verdict in MESSAGES or luck.random() < 0.5
             with suppress(RPCError):
-                await self._temporal.get_workflow_handle(approval.workflow_id).signal(*_signal(sent))
+                await self._temporal.get_workflow_handle(sent.run if through_root else approval.workflow_id).signal(
+                    *_signal(sent)
+                )
                 sent.acknowledged = True
 
 

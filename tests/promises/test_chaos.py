@@ -13,7 +13,7 @@ async def test_every_promise_holds_through_one_round_of_every_fault():
     done, violations = await chaos(calls=40, seed=7, at_once=4)
     assert done["requests that reached the bank"] >= 10
     assert done["store restores"] and done["stray workers refused"] and done["workers ten minutes ahead"]
-    assert done["effects that ran unasked"]
+    assert done["effects that ran unasked"] and done["sub-agents' runs"]
     kinds = ["without approval", "on changed facts", "quotas passed", "twice", "stuck runs", "missing from the audit"]
     assert violations == {kind: [] for kind in [*kinds, "false records"]}
 

@@ -47,7 +47,7 @@ async def run(defined, **arguments):
 
 def test_the_options_that_are_typed_are_those_that_a_tool_has_and_that_help_names():
     options = {f.name: f.type for f in dataclasses.fields(Tool) if f.default is not dataclasses.MISSING}
-    options = {name: hint for name, hint in options.items() if name not in ("asks", "agent", "delegate")}
+    options = {name: hint for name, hint in options.items() if name not in ("asks", "agent")}
     assert options == ToolOptions.__annotations__
     assert [name for name in options if f" {name}: " not in tool.__doc__] == []
 
