@@ -1,15 +1,20 @@
 import gc
+import os
 import signal
 from contextlib import AsyncExitStack
 
 import pytest
 
 from bramka.testing import Harness
-from bramka.workers.devserver import dev_server
+from bramka.workers.devserver import SETTINGS, dev_server
 from tests.processes import Deployment
 
 # A shell ignores SIGINT in a background job, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+os.environ.setdefault("GOGC", "400")  # Temporal's server spends a fifth of its time on garbage otherwise.
+# Each test has a task queue of its own, and the server would keep eight of them going.
+ONE_PARTITION = ["matching.numTaskqueueReadPartitions=1", "matching.numTaskqueueWritePartitions=1"]
 
 pytest_plugins = ["tests.selection"]
 
@@ -27,7 +32,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 async def temporal():
     """A client of a real Temporal server, shared by all tests in this process."""
-    async with dev_server() as server:
+    async with dev_server(settings=[*SETTINGS, *ONE_PARTITION]) as server:
         yield server.client
 
 

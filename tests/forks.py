@@ -1,7 +1,7 @@
-"""Starts `bramka` processes as forks of one that has imported the large libraries, which saves 1 to 3 s each time.
+"""Starts `bramka` processes as forks of one that has imported Bramka and its libraries, which saves seconds each time.
 
-A fork is a real process, with its own arguments, environment, folder, streams and exit code. It imports Bramka and
-the app for itself. Run as a script, this file is the process that forks.
+A fork is a real process, with its own arguments, environment, folder, streams and exit code. It imports the app for
+itself. Run as a script, this file is the process that forks.
 """
 
 import atexit
@@ -11,6 +11,7 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import runpy
 import select
 import signal
@@ -20,15 +21,19 @@ import sys
 import threading
 
 MODULE = "bramka.workers.cli"
-LIBRARIES = "temporalio.client temporalio.worker pydantic httpx jwt rich.console anthropic mcp jsonschema psycopg"
+LIBRARIES = """temporalio.client temporalio.worker httpx httpcore jwt rich.console rich.table rich.progress anthropic
+anthropic.resources mcp jsonschema psycopg genai_prices.data uvicorn"""
+LEFT_OUT = ("__main__", "embeddings", "vectors", "exporting")
+"""Of Bramka's modules. Their libraries start threads, or read the environment, as they are imported."""
 READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "TMPDIR", "ANTHROPIC_LOG", "OTEL_PROPAGATORS", "OTEL_PYTHON")
 """Variables that Python or those libraries read only once. A process that needs other values cannot be a fork."""
 
 _starting = threading.Lock()
+_exit_codes = []
 
 
 def _read_at_start(env):
-    return {name: value for name, value in env.items() if name.startswith(READ_AT_START)}
+    return {name: value for name, value in env.items() if name.startswith(READ_AT_START) and name != "PYTHONPATH"}
 
 
 _OURS = _read_at_start(os.environ)
@@ -39,14 +44,25 @@ def can_fork(env):
 
 
 class Fork:
-    """A running `bramka` command, with the part of `subprocess.Popen` that tests use. The streams are open files."""
+    """A running `bramka` command, with the part of `subprocess.Popen` that tests use.
+
+    The streams are open files, or their numbers.
+    """
 
     def __init__(self, arguments, *, env, cwd, stdin, stdout, stderr):
         job = json.dumps({"arguments": arguments, "env": env, "cwd": str(cwd)}).encode()
+        streams = [
+            file if isinstance(file, int) else file.fileno()
+            for file in (
+                stdin,
+                stdout,
+                stderr,
+            )
+        ]
         self.returncode = None
         self._reports, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, _starting:
-            socket.send_fds(_parent(), [job], [file.fileno() for file in (stdin, stdout, stderr, theirs)])
+            socket.send_fds(_parent(), [job], [*streams, theirs.fileno()])
         self.pid = int(self._reports.recv(32))
 
     def poll(self):
@@ -125,15 +141,38 @@ def _become(job, streams):
     os.environ.clear()
     os.environ.update(job["env"])
     os.chdir(job["cwd"])
-    sys.path.insert(0, os.getcwd())
+    sys.path[:0] = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     sys.argv[1:] = job["arguments"]
-    runpy.run_module(MODULE, run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(MODULE, run_name="__main__", alter_sys=True)
+        _exit_codes.append(0)
+    except SystemExit as ending:
+        _exit_codes.append(ending.code if isinstance(ending.code, int) else int(ending.code is not None))
+        raise
+
+
+def _leave_at_once():
+    """Once threads and other exit handlers are done. Freeing each object would copy every page that forks share."""
+    for code in _exit_codes:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)
+
+
+def import_all():
+    for library in LIBRARIES.split():
+        importlib.import_module(library)
+    for module in pkgutil.walk_packages(importlib.import_module("bramka").__path__, "bramka."):
+        if not module.name.endswith(LEFT_OUT):
+            importlib.import_module(module.name)
+    assert len(os.listdir("/proc/self/task")) == 1, "A fork would lack a thread that an import has started."
 
 
 if __name__ == "__main__":
+    atexit.register(_leave_at_once)
     gc.disable()
-    for library in LIBRARIES.split():
-        importlib.import_module(library)
+    import_all()
     gc.freeze()
     gc.enable()
     _become(*_fork_for_each_job())

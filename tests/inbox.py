@@ -1,8 +1,8 @@
 """A real `bramka inbox` process, with a worker, a signing key and an identity provider."""
 
 import html
+import os
 import re
-import subprocess
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from types import SimpleNamespace
@@ -12,7 +12,7 @@ import httpx
 from bramka.core.gate.people import Person
 from bramka.core.gate.signing import ApproverKey, SigningKey
 from bramka.store import Store, credentials, keys
-from tests.processes import BRAMKA, ROOT, Deployment, eventually
+from tests.processes import ROOT, Deployment, eventually
 from tests.servers.identity_provider import IdentityProvider
 
 APP = ROOT / "tests/apps/inbox.py"
@@ -32,9 +32,8 @@ ACCOUNTS = {
 async def inbox_process(deployment, **env):
     """Gives the inbox's URL."""
     log = deployment.folder / f"inbox-{len(list(deployment.folder.glob('inbox-*.log')))}.log"
-    with log.open("w") as output:
-        command = [*BRAMKA, "inbox", "--port", "0"]
-        process = subprocess.Popen(command, env=deployment.env | env, cwd=ROOT, stdout=output, stderr=output)
+    with log.open("w") as output, open(os.devnull) as nothing:
+        process = deployment.spawn(["inbox", "--port", "0"], env, cwd=ROOT, stdin=nothing, stdout=output, stderr=output)
     try:
         await eventually(lambda: "Serving" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()

@@ -37,13 +37,14 @@ async def create_store(url):
 
 async def eventually(check, seconds=60):
     """Wait until `check()`, sync or async, gives something true, and give that."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while True:
         value = check()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < deadline, f"still false after {seconds} s: {check}"
-        await asyncio.sleep(0.05)
+        assert (waited := time.monotonic() - started) < seconds, f"still false after {seconds} s: {check}"
+        # A check may cost a query, and would take the processor from what it waits for.
+        await asyncio.sleep(min(0.04 + waited / 8, 0.25))
 
 
 def _pipe():

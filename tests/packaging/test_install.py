@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from tests.bytecode import lend_bytecode
 from tests.packaging.building import SOURCES, run
 from tests.processes import eventually
 
@@ -32,6 +33,7 @@ def install(uv, tmp_path_factory):
 
     def from_source(source):
         run(uv, "pip", "install", "--python", venv, "--reinstall-package", "bramka", f"bramka @ {source}", cwd=venv)
+        lend_bytecode(venv)
         return venv / "bin"
 
     return from_source

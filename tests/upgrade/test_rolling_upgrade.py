@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.bytecode import lend_bytecode
 from tests.processes import OUTSIDE_DATA, ROOT, Deployment, eventually
 
 LAST_RELEASE = "276b89d"
@@ -30,6 +31,7 @@ def last_release(tmp_path_factory):
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     install = [uv, "sync", "--quiet", "--frozen", "--no-dev", "--no-editable", "--extra=postgres", "-p", sys.executable]
     subprocess.run(install, cwd=folder, env=os.environ | {"UV_PROJECT_ENVIRONMENT": str(folder / "env")}, check=True)
+    lend_bytecode(folder / "env")
     return folder / "env/bin/bramka"
 
 

@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import signal
-import subprocess
 import uuid
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -18,7 +17,7 @@ from bramka.client import Client, RunFailed, SigningKey
 from bramka.testing import ScriptedModel
 from bramka.workers.cli import app, shell
 from tests.apps.cli import HOSTILE
-from tests.processes import BRAMKA, ROOT, Deployment, eventually, free_port
+from tests.processes import ROOT, Deployment, eventually, free_port
 from tests.records import before_first, reset
 
 APP = ROOT / "tests/apps/cli.py"
@@ -105,7 +104,7 @@ async def session(site, *arguments, terminal=False):
     keys, stdin = pty.openpty() if terminal else os.pipe()[::-1]
     log = site.folder / f"{uuid.uuid4().hex}.log"
     with log.open("w") as out:
-        process = subprocess.Popen([*BRAMKA, *arguments], env=site.env, stdin=stdin, stdout=out, stderr=out)
+        process = site.spawn(arguments, {}, cwd=site.folder, stdin=stdin, stdout=out, stderr=out)
     try:
         yield Session(process, keys, log)
     finally:
