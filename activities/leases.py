@@ -71,19 +71,19 @@ class Lease:
     async def end(self) -> None:
         if self._held:
             with suppress(StoreError):
-                await self._store.write(leases.end, self._worker)
+                await self._store.write_fleetingly(leases.end, self._worker)
 
     async def _renew(self, tasks: dict[int, Task]) -> None:
         """An idle worker holds no lease, and writes only to show that another one could have."""
         if tasks or any(rounds for _, rounds in self._others.values()):
             started = [task for number, task in tasks.items() if number not in self._noted]
             ended = list(self._noted - tasks.keys())
-            was_held = await self._store.write(
+            was_held = await self._store.write_fleetingly(
                 leases.renew, self._worker, self._namespace, next(self._count), started, ended
             )
             self._held, self._noted = True, set(tasks) if was_held else {task.number for task in started}
         elif self._held:
-            await self._store.write(leases.end, self._worker)
+            await self._store.write_fleetingly(leases.end, self._worker)
             self._held, self._noted = False, set()
 
     async def _find_orphans(self) -> Collection[Task]:
@@ -95,7 +95,7 @@ class Lease:
             for worker, count in counts.items()
         }
         dead = {worker: count for worker, (count, rounds) in self._others.items() if rounds >= MISSED_RENEWALS}
-        return await self._store.write(_take_over, dead) if dead else ()
+        return await self._store.write_fleetingly(_take_over, dead) if dead else ()
 
     async def _hand_back(self, tasks: Collection[Task]) -> None:
         logger.warning("A worker has stopped answering. Handing its %d activities back to Temporal.", len(tasks))

@@ -21,6 +21,11 @@ from bramka.core.base.data import visible
 from bramka.core.base.messages import Reply
 from bramka.core.base.models import Model, Request
 
+if sys.platform == "win32":
+    _new_loop = asyncio.new_event_loop
+else:
+    from uvloop import new_event_loop as _new_loop
+
 T = TypeVar("T")
 
 BLOCKED_SECONDS = 1.0
@@ -55,7 +60,8 @@ class Loop:
 
         def run() -> None:
             try:
-                asyncio.run(serve())
+                with asyncio.Runner(loop_factory=_new_loop) as runner:
+                    runner.run(serve())
             finally:
                 ended.set_result(None)
 

@@ -13,10 +13,8 @@ from bramka.core.base.steps import (
     LOCAL_SECONDS,
     SETTLE,
     Activity,
-    CallKind,
     In,
     Out,
-    PlannedCall,
     Think,
     payload,
 )
@@ -39,14 +37,14 @@ async def execute(
     *,
     summary: str,
     timeout: timedelta = timedelta(hours=1),
-    call: PlannedCall | None = None,
+    local: bool = False,
+    urgent: bool = False,
 ) -> Out:
-    """`call` is the one that the activity carries out. Replay checks neither timeouts nor priorities."""
-    is_local = call and call.quick and workflow.patched("local-reads")
+    """`local` makes one short attempt in this worker first. Replay checks neither timeouts nor priorities."""
+    local = local and workflow.patched("local-activities")
     # The shield tells the run's cancellation from a stopping worker's, which only fails the attempt.
-    if is_local and (done := await asyncio.shield(_locally(activity, request, summary))):
+    if local and (done := await asyncio.shield(_locally(activity, request, summary))):
         return done
-    is_urgent = call.kind is CallKind.GATED if call else activity in (ASK, SETTLE, ABANDON)
     result = await workflow.execute_activity(
         activity.name,
         payload(request),
@@ -54,7 +52,7 @@ async def execute(
         start_to_close_timeout=timeout,
         heartbeat_timeout=MODEL_HEARTBEAT_TIMEOUT if isinstance(request, Think) else HEARTBEAT_TIMEOUT,
         retry_policy=_RETRY,
-        priority=_FIRST if is_urgent else Priority.default,
+        priority=_FIRST if urgent or activity in (ASK, SETTLE, ABANDON) else Priority.default,
     )
     return activity.gives.model_validate(result)
 

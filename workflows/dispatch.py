@@ -112,7 +112,14 @@ async def _effect(run: DurableRun, call: PlannedCall) -> None:
 async def _call(run: DurableRun, call: PlannedCall, hold: bool = False) -> steps.Called:
     request = steps.OneCall(run=run.progress.run, call=call.id, hold=hold)
     timeout = timedelta(seconds=call.seconds) * (MAX_TRIES + 1) + _OVERHEAD
-    return await execute(steps.CALL, request, summary=call_summary(call), timeout=timeout, call=call)
+    return await execute(
+        steps.CALL,
+        request,
+        summary=call_summary(call),
+        timeout=timeout,
+        local=call.quick,
+        urgent=call.kind is CallKind.GATED,
+    )
 
 
 async def _skip_effects(run: DurableRun, reason: str) -> None:

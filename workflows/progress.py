@@ -41,6 +41,8 @@ class Progress(BaseModel):
     below: dict[str, PendingApproval] = Field(default_factory=dict)
     """The open approvals of those sub-agents, and of theirs, by id."""
     has_effects: bool = False
+    quick: bool = False
+    """It has had a quick read, so its history may hold local activities."""
     unread: list[Cursor] = Field(default_factory=list)
     """Earlier executions whose last signals have not been judged."""
 
@@ -94,6 +96,7 @@ class Progress(BaseModel):
         self.head, self.calls, self.steps = proposal.entry, list(proposal.calls), self.steps + (not proposal.no_news)
         self.message, self.asked, self.news, self.resumed = None, False, False, ""
         self.approved = [call.id for call in self.all_calls if call.id in self.approved]
+        self.quick = self.quick or any(call.quick for call in self.calls)
         self.in_turn = self.in_turn and not proposal.no_news
 
     def end_turn(self, ending: Ending) -> str:

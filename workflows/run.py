@@ -163,6 +163,8 @@ class DurableRun:
 
     async def _finish(self, status: str, error: str = "") -> JsonObject:
         progress = self.progress
+        # A local activity can run and then be forgotten. Only a run that has its answer is sure to end the same way.
+        local = progress.quick and status == Status.COMPLETED and not progress.chat
         progress.chat = False
         request = steps.Finish(
             run=progress.run,
@@ -172,7 +174,7 @@ class DurableRun:
             unanswered=len(progress.messages),
             has_effects=progress.has_effects,
         )
-        finished = await execute(steps.FINISH, request, summary=f"Close the record: {status}")
+        finished = await execute(steps.FINISH, request, summary=f"Close the record: {status}", local=local)
         await self.waiter.drain(rounds=3)
         self._ended, progress.open, progress.below = True, {}, {}
         self.show()

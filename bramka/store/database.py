@@ -13,8 +13,8 @@ from bramka.store.clock import Clock
 
 M = TypeVar("M", bound=BaseModel)
 
-Mode = Literal["read", "write", "durable"]
-"""A durable write survives a power cut too."""
+Mode = Literal["read", "fleeting", "write", "durable"]
+"""A durable write survives a power cut too. A fleeting one does not wait for the disk."""
 Dialect = Literal["sqlite", "postgres"]
 
 
@@ -100,6 +100,8 @@ def conditions(filters: Mapping[str, object]) -> tuple[str, list[object]]:
 
 
 def _column(value: object) -> object:
+    if value is None or type(value) is int or (type(value) is str and value.isascii() and "\0" not in value):
+        return value
     if isinstance(value, str):
         # JSON escapes NUL, so only a name used for look-up can hold one. PostgreSQL would refuse it.
         return repair_text(str(value)).replace("\0", "\ufffd")

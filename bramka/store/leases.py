@@ -19,7 +19,6 @@ class Task(NamedTuple):
 
 def renew(tx: Tx, worker: str, namespace: str, count: int, started: Sequence[Task], ended: Sequence[int]) -> bool:
     """Say whether the lease was there. If not, the store has none of the worker's earlier tasks."""
-    tx.skip_flush()
     held = tx.execute("UPDATE bramka_leases SET renewals = ? WHERE worker = ?", count, worker) > 0
     if not held:
         tx.execute("INSERT INTO bramka_leases (worker, namespace, renewals) VALUES (?, ?, ?)", worker, namespace, count)

@@ -36,6 +36,7 @@ _BEGIN = (
 )
 _SESSION = "SELECT pg_backend_pid()"
 _DURABLY = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+_FLUSHING = {"durable": _DURABLY, "fleeting": "SET LOCAL synchronous_commit = off"}
 
 
 class PostgresTx(Tx):
@@ -93,7 +94,7 @@ class Postgres(Database):
         with self._translated():
             try:
                 with self._pool.connection() as connection:
-                    begun = connection.execute(_BEGIN + (_DURABLY if mode == "durable" else ""), prepare=False)
+                    begun = connection.execute(_BEGIN + _FLUSHING.get(mode, ""), prepare=False)
                     # Reads stop too: a reader may lag, and a worker that cannot write is not ready.
                     if self._needs_writer and begun.set_result(2).fetchone() == ("on",):
                         raise errors.ReadOnlySqlTransaction("the server has become read-only")

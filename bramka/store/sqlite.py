@@ -1,4 +1,4 @@
-"""SQLite: the default store, for one machine. Every commit is flushed to disk."""
+"""SQLite: the default store, for one machine. Every commit but a fleeting one is flushed to disk."""
 
 import sqlite3
 import threading
@@ -41,6 +41,7 @@ class SQLite(Database):
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._connections: dict[int, sqlite3.Connection] = {}
+        self._flushes: dict[sqlite3.Connection, bool] = {}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
@@ -52,6 +53,9 @@ class SQLite(Database):
     def transaction(self, mode: Mode) -> Iterator[Tx]:
         try:
             connection = self._connection()
+            if mode != "read" and (flushes := mode != "fleeting") != self._flushes.get(connection, True):
+                connection.execute(f"PRAGMA synchronous={'FULL' if flushes else 'NORMAL'}")
+                self._flushes[connection] = flushes
             # A plain BEGIN fails at once, without waiting, when it has to turn into a write under contention.
             connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
             with connection:

@@ -138,6 +138,10 @@ class Store:
         """
         return await self._run("durable", lambda tx: work(tx, *args, **kwargs))
 
+    async def write_fleetingly(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """For what is out of date by the time that a machine has restarted. It does not wait for the disk."""
+        return await self._run("fleeting", lambda tx: work(tx, *args, **kwargs))
+
     def read_now(self, work: Callable[[Tx], T]) -> T:
         """`read` for code that cannot await, such as a lazy attribute in a user's rule. It blocks."""
         return self._submit("read", work).result()

@@ -44,7 +44,6 @@ async def local_activities(temporal, run):
     found = []
     for event in (await temporal.get_workflow_handle(run.id).fetch_history()).events:
         if (marker := event.marker_recorded_event_attributes).marker_name == "core_local_activity":
-            assert json.loads(marker.details["data"].payloads[0].data)["activity_type"] == "bramka.call"
             found.append((json.loads(event.user_metadata.summary.data), not marker.HasField("failure")))
     return found
 
@@ -55,7 +54,7 @@ async def test_a_quick_read_runs_locally_and_stays_visible_and_on_record(tempora
     run = await test.client.start("reader", "go")
     assert (await run.result()).status == "completed" and sorted(reads) == [0, 1, 2, 3, 4]
     summaries = [summary for summary, _ in await local_activities(temporal, run)]
-    assert summaries == ['`read {"n": 3}`', '`read {"n": 4}`']
+    assert summaries == ['`read {"n": 3}`', '`read {"n": 4}`', "Close the record: completed"]
     assert len(await audit_of(test.client, run, "call.finished")) == 5
 
 
@@ -67,7 +66,7 @@ async def test_a_read_that_turns_slow_holds_up_no_decision_and_runs_once(tempora
     assert (await test.approve(await test.approval(run))).counted
     released.set()
     assert (await run.result()).effects[0].outcome == "done" and reads.count(-1) == 1
-    assert await local_activities(temporal, run) == [('`read {"n": -1}`', False)]
+    assert (await local_activities(temporal, run))[0] == ('`read {"n": -1}`', False)
 
 
 async def test_a_run_that_is_cancelled_in_a_local_read_closes_its_record(temporal, harness):
@@ -80,7 +79,7 @@ async def test_a_run_that_is_cancelled_in_a_local_read_closes_its_record(tempora
     assert ended["status"] == "cancelled"
 
 
-@pytest.mark.parametrize(("ago", "count"), [(UPGRADE / 2, 0), (UPGRADE * 2, 1)])
+@pytest.mark.parametrize(("ago", "count"), [(UPGRADE / 2, 0), (UPGRADE * 2, 2)])
 async def test_no_read_is_local_while_the_first_release_may_have_to_replay_it(temporal, harness, tmp_path, ago, count):
     async with await Store.open(url := f"sqlite:///{tmp_path}/store.db", migrate=True) as store:
         sql = "INSERT INTO settings (name, value) VALUES ('upgraded at', ?)"

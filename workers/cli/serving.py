@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
     from bramka.workers.apps import App
 
+_GARBAGE_THRESHOLD = 20_000
+"""New objects between two collections. A step makes thousands that need none, and Python's default is as low as 700."""
+
 commands = typer.Typer()
 
 LogLevel = Annotated[
@@ -155,6 +158,7 @@ async def _serve(
             temporal, app.agents, task_queue=task_queue, lock=lock, health=health, developing=developing
         ) as task:
             gc.freeze()  # Or each full collection would stop every run while it walks the imported modules again.
+            gc.set_threshold(_GARBAGE_THRESHOLD)
             stopped = asyncio.create_task(until_stopped(task))
             await asyncio.sleep(0)  # Whoever reads the next line may send SIGTERM at once.
             shell.say(f"Serving {', '.join(agent.name for agent in app.agents)} on task queue {task_queue}.")
