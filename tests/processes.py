@@ -42,7 +42,8 @@ async def eventually(check, seconds=60):
         value = check()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert (waited := time.monotonic() - started) < seconds, f"still false after {seconds} s: {check}"
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still false after {seconds} s: {check}"
         # A check may cost a query, and would take the processor from what it waits for.
         await asyncio.sleep(min(0.04 + waited / 8, 0.25))
 

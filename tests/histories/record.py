@@ -87,12 +87,8 @@ class Walk:
 
 def path(*script, workflow="AgentRun", start=None, **agent):
     def register(drive):
-<<<<<<< HEAD
         tools = [read, page, note, send, sell, book, activity_tool(ship, Risk.REVERSIBLE, task_queue="shipping")]
-=======
-        tools = [read, note, send, sell, book, activity_tool(ship, Risk.REVERSIBLE, task_queue="shipping")]
         tools.append(Agent("billing", model=ScriptedModel(call("send"), "Sent."), tools=[send]).as_tool())
->>>>>>> 9b7b080 (Add a front desk that delegates, and put trees and SQLite in the chaos run)
         served = Agent("shop", model=ScriptedModel(*script), tools=tools, **agent)
         PATHS.append((drive, served, workflow, {"agent": "shop", **({"task": "go"} if start is None else start)}))
 
@@ -277,10 +273,10 @@ async def amended_and_asked_again(path):
     await path.approve()
 
 
-<<<<<<< HEAD
 @path([call("page", n=n) for n in range(3)], call("page", n=3), call("page", n=-1), "Done.")
 async def local_reads(path): ...
-=======
+
+
 @path([call("billing", task="a"), call("billing", task="b")], call("billing", task="c"), "Done.")
 async def delegated_and_cancelled(path):
     for _ in range(2):
@@ -295,7 +291,6 @@ async def chat_while_a_sub_agent_waits(path):
     await path.run.reply(await path.run.send("Any news?"))
     await path.approve()
     await path.run.close()
->>>>>>> 9b7b080 (Add a front desk that delegates, and put trees and SQLite in the chaos run)
 
 
 def save(name, history):
