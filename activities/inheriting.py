@@ -10,7 +10,6 @@ from bramka.core.base import ids
 from bramka.core.base.data import JsonObject
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.limits import Limits
-from bramka.core.base.risk import Risk
 from bramka.core.base.runs import Ancestor, Lineage, Run
 from bramka.core.base.steps import Begin
 from bramka.core.conversation.manifest import Manifest
@@ -37,16 +36,13 @@ class Parent(NamedTuple):
 
     def child(self, run: Run, key: bytes) -> Run:
         parent, above = self.run, self.run.lineage
-        specs = (spec for spec in self.manifest.tools.values() if spec.per_turn or spec.risk is not Risk.READ)
-        per_turn = dict(above.per_turn) if above else {}
-        per_turn |= {spec.name: min(spec.limit, per_turn.get(spec.name, spec.limit)) for spec in specs}
         link = Ancestor(run=parent.id, workflow_id=parent.workflow_id, agent=parent.agent, call=self.call.id)
         lineage = Lineage(
             ancestors=(*parent.ancestors, link),
             turn=self.call.turn,
             depth=above.depth if above else ids.depth(self.call.entry),
             context_digest=context_digest(key, parent),
-            per_turn=per_turn,
+            per_turn=self.manifest.bounding(above.per_turn if above else {}),
             checks=tuple(sorted({*self.manifest.required_checks, *(above.checks if above else ())})),
             carried=above.carried if above else (*self.counters.carried, *self.counters.pending),
             personal_data=self.counters.personal_data,

@@ -1,6 +1,6 @@
 """A run as a person reads it: observation, plan, tool, approval, result and answer. All of its text is masked."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
 
@@ -16,7 +16,7 @@ from bramka.core.conversation.transcript import Entry
 from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.gate.call_record import CallRecord
 from bramka.core.privacy.masking import Masker
-from bramka.store import Tx, approvals, calls, erased, run_events, runs, secrets, transcripts
+from bramka.store import Tx, accounts, approvals, calls, erased, run_events, runs, secrets, transcripts, trees
 
 MAX_TEXT = 4_000
 """Characters of an observation, a plan or a result. Arguments and answers are not cut."""
@@ -61,6 +61,8 @@ class Moment(Frozen):
     remark: str = ""
     """Of a call: that an allowance let it run, or that an approver amended it. Of an approval: why it was closed."""
     votes: list[ShownVote] = Field(default_factory=list)
+    sub_run: "Timeline | None" = None
+    """Of a call to a sub-agent: the run that it started, if that is yours to see."""
 
 
 class Timeline(Frozen):
@@ -71,8 +73,11 @@ class Timeline(Frozen):
     triggered_by: str
     started_at: datetime
     ended_at: datetime | None
+    on_behalf_of: list[str]
+    """The agents that delegated to this one, the first run's first."""
     steps: int
     usage: Usage
+    """Like `steps`, it includes its sub-agents'."""
     head: str
     moments: list[Moment]
     """Empty once the run is erased."""
@@ -92,8 +97,18 @@ def read(tx: Tx, name: str, since: str = "") -> Timeline:
     return of_run(tx, runs.latest(tx, name), since)
 
 
-def of_run(tx: Tx, row: RunRow, since: str = "", steps: slice = slice(None)) -> Timeline:
-    """The timeline of a run that the caller has found, and may see. Its moments are those of `steps`."""
+def of_run(
+    tx: Tx, row: RunRow, since: str = "", steps: slice = slice(None), sees: Callable[[str], bool] = lambda _: True
+) -> Timeline:
+    """The timeline of a run that the caller has found, and may see. Its moments are those of `steps`.
+
+    `sees` says, by its key, whether they may see the run of a sub-agent too.
+    """
+
+    def with_sub_run(moment: Moment) -> Moment:
+        child = trees.child_of(tx, moment.id) if moment.kind is Kind.TOOL and moment.risk is Risk.READ else None
+        return moment.but(sub_run=of_run(tx, runs.latest(tx, child), sees=sees)) if child and sees(child) else moment
+
     run, masker = row.run, secrets.masker(tx, row.run.id)
     if since:
         entries, undone = _entries(tx, row, since), []
@@ -105,8 +120,9 @@ def of_run(tx: Tx, row: RunRow, since: str = "", steps: slice = slice(None)) -> 
     ended = run_events.call_endings(tx, run.id, first - _CLOCKS_DIFFER)
     last = transcripts.entry(tx, run.id, row.head)
     arrived = run_events.arrivals(tx, run)
+    below = accounts.spent_below(tx, run.id)
     moments = [
-        moment
+        with_sub_run(moment)
         for entry in entries
         for moment in _dated(_step(tx, run.id, entry, masker, ended), arrived[depth(entry.id)])
     ]
@@ -118,15 +134,16 @@ def of_run(tx: Tx, row: RunRow, since: str = "", steps: slice = slice(None)) -> 
         triggered_by=masker.text(run.triggered_by),
         started_at=run.started_at,
         ended_at=row.ended_at,
-        steps=last.counters.steps if last else 0,
-        usage=last.counters.usage if last else Usage(),
+        on_behalf_of=[ancestor.agent for ancestor in run.ancestors],
+        steps=below.steps + (last.counters.steps if last else 0),
+        usage=below.usage + (last.counters.usage if last else Usage()),
         head=row.head,
         moments=moments,
         before_reset=[
-            moment
+            with_sub_run(moment)
             for entry in undone
             for call in calls.of_entry(tx, run.id, entry.id)
-            if call.changes_state and call.started_at
+            if (call.changes_state and call.started_at) or (call.delegates and trees.child_of(tx, call.id))
             for moment in _call(tx, call, entry, masker, ended)
         ],
         run=run.id,
@@ -142,6 +159,13 @@ def of_run(tx: Tx, row: RunRow, since: str = "", steps: slice = slice(None)) -> 
     )
 
 
+def flattened(shown: Timeline) -> Iterator[tuple[Timeline, Moment]]:
+    """Each moment with the run that it is of. A sub-agent's come after the call that started it."""
+    for moment in shown.moments:
+        yield shown, moment
+        yield from flattened(moment.sub_run) if moment.sub_run else ()
+
+
 def _dated(moments: Iterable[Moment], arrived: list[datetime]) -> Iterator[Moment]:
     """A step is dated by the model's reply, and the messages that it read came before that."""
     times = iter(arrived)
@@ -151,7 +175,8 @@ def _dated(moments: Iterable[Moment], arrived: list[datetime]) -> Iterator[Momen
 
 def _undone(tx: Tx, run: str, branch: Sequence[str]) -> list[Entry]:
     kept = set(branch)
-    undone = dict.fromkeys(entry for entry in run_events.entries_with_effects(tx, run) if entry not in kept)
+    acted = [*run_events.entries_with_effects(tx, run), *trees.delegating_entries(tx, run)]
+    undone = dict.fromkeys(entry for entry in acted if entry not in kept)
     return [entry for entry_id in undone if (entry := transcripts.entry(tx, run, entry_id))]
 
 

@@ -45,7 +45,7 @@ async def under(store: Store, pairs: Collection[str]) -> AsyncIterator[Match]:
 
 
 def with_followers(tx: Tx, named: Iterable[Run]) -> list[Run]:
-    """These runs, their whole trees, and all that hold a copy of their content."""
+    """These runs, their whole trees, and all that hold a copy of their content. Sub-agents' runs come first."""
     found = {run.id: run for run in named}
     unsearched = list(found)
     while unsearched:
@@ -54,24 +54,39 @@ def with_followers(tx: Tx, named: Iterable[Run]) -> list[Run]:
             if key not in found:
                 found[key] = runs.require(tx, key)
                 unsearched.append(key)
-    return list(found.values())
+    return sorted(found.values(), key=lambda run: not run.lineage)
+
+
+def tree_of(tx: Tx, run: Run) -> list[Run]:
+    """The runs of its whole tree, of which the root comes last."""
+    return [runs.require(tx, key) if key != run.id else run for key in (*trees.below(tx, run.root), run.root)]
 
 
 async def ended_before(
     store: Store, moment: datetime, agent: str | None, *, memories: bool, evidence: bool
 ) -> AsyncIterator[Run]:
-    """The runs with something left to erase. `memories` and `evidence` say whether those count."""
+    """The runs with something left to erase. `memories` and `evidence` say whether those count.
+
+    A run takes its sub-agents' runs with it, which come first.
+    """
     finished = (
         "SELECT 1 FROM bramka_erasures AS e JOIN chains USING (run) WHERE run = runs.id AND e.length = chains.length"
         f" AND histories_deleted = 1{' AND evidence_kept = 0' * evidence}"
     )
     left = f"NOT EXISTS ({finished}){' OR EXISTS (SELECT 1 FROM memories WHERE run = runs.id)' * memories}"
-    where = f"ended_at < ? AND agent = coalesce(?, agent) AND ({left}) AND id > ? ORDER BY id LIMIT {_PAGE}"
-    after = ""
-    while page := await store.read(runs.rows, where, moment, agent, after):
-        for row in page:
-            yield row.run
-        after = page[-1].run.id
+    is_old = "{0}.ended_at < ? AND {0}.agent = coalesce(?, {0}.agent)".format
+    has_root = (
+        "EXISTS (SELECT 1 FROM bramka_delegations AS d JOIN runs AS root ON root.id = d.root WHERE d.run = runs.id"
+    )
+    for chosen, values in [
+        (f"{has_root} AND ({is_old('runs')} OR {is_old('root')}))", (moment, agent) * 2),
+        (f"{is_old('runs')} AND NOT {has_root})", (moment, agent)),
+    ]:
+        where, after = f"{chosen} AND ({left}) AND id > ? ORDER BY id LIMIT {_PAGE}", ""
+        while page := await store.read(runs.rows, where, *values, after):
+            for row in page:
+                yield row.run
+            after = page[-1].run.id
 
 
 def going_since(tx: Tx, moment: datetime, agent: str | None) -> int:

@@ -28,6 +28,10 @@ class ListedRun(Frozen):
     workflow_type: str
     namespace: str
     agent: str
+    on_behalf_of: list[str]
+    """The agents that delegated to this one, the first run's first."""
+    delegated_by: str | None
+    """The parent's workflow id."""
     tenant: str | None
     context: JsonObject
     triggered_by: str
@@ -36,7 +40,7 @@ class ListedRun(Frozen):
     ended_at: datetime | None
     erased_at: datetime | None
     waiting: int
-    """Approvals that are open."""
+    """Approvals that are open, with those of its sub-agents."""
     effects: int
     unknown: int
 
@@ -45,7 +49,8 @@ _COLUMNS = {
     "status": "status",
     "ended_at": "ended_at",
     "erased_at": "(SELECT at FROM erasures WHERE run = runs.id)",
-    "waiting": "(SELECT count(*) FROM approvals WHERE run = runs.id AND state = 'pending')",
+    "waiting": "(SELECT count(*) FROM approvals WHERE run = runs.id AND state = 'pending') + (SELECT count(*)"
+    " FROM bramka_descendants JOIN approvals USING (run) WHERE ancestor = runs.id AND state = 'pending')",
     "effects": "(SELECT count(started_at) FROM calls WHERE run = runs.id AND changes_state = 1)",
     "unknown": "(SELECT count(*) FROM calls WHERE run = runs.id AND changes_state = 1 AND state = 'unknown')",
 }
@@ -90,16 +95,16 @@ def named(tx: Tx, name: str, viewer: Viewer = UNLIMITED) -> list[str]:
 
 def masked(tx: Tx, found: Sequence[Run]) -> list[Run]:
     """With the sensitive values masked in their contexts and triggers."""
-    own = one_of("run", [run.id for run in found])
+    own = one_of("run", {run.root for run in found})
     hiding = defaultdict(set)
     for key, body in tx.rows(f"SELECT run, body FROM secrets WHERE {own.sql}", *own.values):
         hiding[key].add(json.loads(body))
 
     def hidden(run: Run) -> Run:
-        masker = Masker(frozenset(hiding[run.id]))
+        masker = Masker(frozenset(hiding[run.root]))
         return run.but(context=masker.json(run.context), triggered_by=masker.text(run.triggered_by))
 
-    return [hidden(run) if run.id in hiding else run for run in found]
+    return [hidden(run) if run.root in hiding else run for run in found]
 
 
 def words(masked_run: Run) -> str:
@@ -111,7 +116,16 @@ def with_progress(tx: Tx, masked_runs: Sequence[Run]) -> list[ListedRun]:
     own = one_of("id", [run.id for run in masked_runs])
     rows = tx.rows(f"SELECT id, {', '.join(_COLUMNS.values())} FROM runs WHERE {own.sql}", *own.values)
     progress = {key: dict(zip(_COLUMNS, columns, strict=True)) for key, *columns in rows}
-    return [ListedRun(**dict(run), run=run.id, **progress[run.id]) for run in masked_runs]
+    return [
+        ListedRun(
+            **dict(run),
+            **progress[run.id],
+            run=run.id,
+            on_behalf_of=[ancestor.agent for ancestor in run.ancestors],
+            delegated_by=run.ancestors[-1].workflow_id if run.lineage else None,
+        )
+        for run in masked_runs
+    ]
 
 
 def calls_of(tx: Tx, gates: Sequence[ApprovalRecord]) -> dict[str, CallRecord]:

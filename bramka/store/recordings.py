@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -20,6 +20,7 @@ from bramka.core.gate.people import UNLIMITED, Viewer
 from bramka.core.records.recording import Outline, Recording
 from bramka.store import runs
 from bramka.store.database import Tx, load
+from bramka.store.sql import one_of
 from bramka.store.store import Store
 from bramka.store.tenants import confined, placeholders
 
@@ -41,6 +42,8 @@ class Selection:
     """These two bound its start."""
     open_since: datetime | None = None
     """It had not ended before this."""
+    trees: bool = False
+    """Only the runs that a caller started are matched, and each brings its sub-agents' in `tree`."""
 
     def where(self) -> tuple[str, list[object]]:
         own, tenants = confined(self.viewer, "runs.id")
@@ -82,29 +85,47 @@ async def pages(store: Store, selection: Selection) -> AsyncIterator[list[Record
 
 def _page(tx: Tx, selection: Selection, after: tuple[object, str]) -> list[Recording]:
     where, parameters = selection.where()
-    size = "(SELECT count(*) FROM entries WHERE entries.run = runs.id)"
+    where += " AND NOT EXISTS (SELECT 1 FROM bramka_delegations WHERE run = runs.id)" * selection.trees
+    size = "(SELECT count(*) FROM entries WHERE entries.run = runs.id) + (SELECT count(*)"
+    size += " FROM bramka_descendants JOIN entries USING (run) WHERE ancestor = runs.id)"
     rows = tx.rows(
         f"SELECT id, body, head, {size} FROM runs WHERE started_at >= ? AND (started_at, id) > (?, ?) AND {where}"
         f" ORDER BY started_at, id LIMIT {_PAGE_RUNS}",
         *(after[0], *after, *parameters),
     )
     before = accumulate((row[3] for row in rows), initial=0)
-    found = {row[0]: row for row, entries in zip(rows, before, strict=False) if entries < _PAGE_ENTRIES}
+    page = _recordings(tx, [row for row, entries in zip(rows, before, strict=False) if entries < _PAGE_ENTRIES])
+    if selection.trees and (roots := {recording.run.id: [recording] for recording in page}):
+        sql = "SELECT id, body, head FROM bramka_descendants JOIN runs ON id = run WHERE ancestor IN ({})"
+        rows = tx.rows(f"{sql.format(placeholders(roots))} ORDER BY started_at", *roots)
+        for child in (
+            one for n in range(0, len(rows), _PAGE_RUNS) for one in _recordings(tx, rows[n : n + _PAGE_RUNS])
+        ):
+            child.tree = roots[child.run.root][0].tree = roots[child.run.root]
+            roots[child.run.root].append(child)
+    return page
 
-    def of_each(sql: str) -> defaultdict[str, list[Any]]:
-        by_run = defaultdict(list)
-        for run, *row in tx.rows(sql.format(placeholders(found)), *found):
+
+def _recordings(tx: Tx, rows: Sequence[Any]) -> list[Recording]:
+    """Of rows that start with a run's id, body and head."""
+    if not (found := {row[0]: row for row in rows}):
+        return []
+    started = [load(Run, row[1]) for row in rows]
+    roots = {run.root for run in started}
+
+    def of_each(sql: str, keys: Collection[str] = found) -> defaultdict[str, list[Any]]:
+        by_run, among = defaultdict(list), one_of("run", keys)
+        for run, *row in tx.rows(sql.format(among.sql), *among.values):
             by_run[run].append(row)
         return by_run
 
-    entries = of_each("SELECT run, id, body, proposal FROM entries WHERE run IN ({})")
+    entries = of_each("SELECT run, id, body, proposal FROM entries WHERE {}")
     admitted = "LEFT JOIN bramka_admissions a ON a.call_id = c.id AND a.stage = 'proposal'"
-    calls = of_each(f"SELECT c.run, c.id, c.body, c.result, a.body FROM calls c {admitted} WHERE c.run IN ({{}})")
-    approvals = of_each("SELECT run, body FROM approvals WHERE run IN ({}) ORDER BY expires_at")
-    secrets = of_each("SELECT run, body FROM secrets WHERE run IN ({})")
-    hidden = of_each("SELECT run, id, body FROM placeholders WHERE run IN ({})")
-    erased = of_each("SELECT run FROM erasures WHERE run IN ({})")
-    started = [load(Run, row[1]) for row in found.values()]
+    calls = of_each(f"SELECT c.run, c.id, c.body, c.result, a.body FROM calls c {admitted} WHERE c.{{}}")
+    approvals = of_each("SELECT run, body FROM approvals WHERE {} ORDER BY expires_at")
+    secrets = of_each("SELECT run, body FROM secrets WHERE {}", roots)
+    hidden = of_each("SELECT run, id, body FROM placeholders WHERE {}", roots)
+    erased = of_each("SELECT run FROM erasures WHERE {}")
     manifests = {one: runs.manifest(tx, one) for one in {run.manifest for run in started}}
     return [
         Recording(
@@ -118,8 +139,8 @@ def _page(tx: Tx, selection: Selection, after: tuple[object, str]) -> list[Recor
             records={name: _with_result(body, result) for name, body, result, _ in calls[run.id]},
             admissions={name: load(Admission, body) for name, _, _, body in calls[run.id] if body},
             approvals=_by_call([load(ApprovalRecord, body) for (body,) in approvals[run.id]]),
-            secrets=frozenset(json.loads(body) for (body,) in secrets[run.id]),
-            placeholders={name: json.loads(body) for name, body in hidden[run.id]},
+            secrets=frozenset(json.loads(body) for (body,) in secrets[run.root]),
+            placeholders={name: json.loads(body) for name, body in hidden[run.root]},
         )
         for run in started
     ]

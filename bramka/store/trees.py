@@ -87,3 +87,9 @@ class Member(NamedTuple):
 def members(tx: Tx, root: str) -> list[Member]:
     sql = "SELECT runs.id, head, calls.run, tool FROM bramka_delegations AS d JOIN runs ON runs.id = d.run"
     return [Member(*row) for row in tx.rows(f"{sql} JOIN calls ON calls.id = call_id WHERE d.run IN ({_BELOW})", root)]
+
+
+def delegating_entries(tx: Tx, run: str) -> list[str]:
+    """The steps of a run, on any branch, that started a sub-agent."""
+    sql = "SELECT entry FROM bramka_delegations AS d JOIN calls ON calls.id = call_id"
+    return [entry for (entry,) in tx.rows(f"{sql} WHERE d.run IN ({_BELOW}) AND calls.run = ?", run, run)]

@@ -9,7 +9,7 @@ from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.gate.audience import Audience, Member
 from bramka.core.gate.call_record import CallRecord
 from bramka.core.gate.people import Viewer
-from bramka.store import approvals, calls, runs, searches
+from bramka.store import approvals, calls, runs, searches, trees
 from bramka.store.database import Tx
 from bramka.store.sql import Condition
 from bramka.store.tenants import confined
@@ -60,9 +60,11 @@ def unknown(tx: Tx, viewer: Viewer, limit: int, after: tuple[datetime, str] | No
     return tx.all(CallRecord, sql, *where.values, limit)
 
 
-def unknown_in(tx: Tx, run_id: str) -> list[CallRecord]:
-    """Of a run that the caller has found, and may see."""
-    return tx.all(CallRecord, "SELECT body FROM calls WHERE run = ? AND state = 'unknown' ORDER BY started_at", run_id)
+def unknown_in(tx: Tx, viewer: Viewer, run_id: str) -> list[CallRecord]:
+    """Of a run that the caller has found and may see, and of those of its sub-agents that they may see."""
+    tree = trees.within(tx, run_id)
+    sql = f"SELECT body FROM calls WHERE {tree.sql} AND state = 'unknown' ORDER BY started_at"
+    return [call for call in tx.all(CallRecord, sql, *tree.values) if takes_part(tx, viewer, call.run)]
 
 
 def count_unknown(tx: Tx, viewer: Viewer) -> int:

@@ -104,6 +104,7 @@ class _Player:
         return replace(
             tool,
             run=run,
+            agent=None,  # A sub-agent gives its recorded answer, like any other tool.
             idempotent=False,
             check=check,
             classify=_or(tool.classify, lambda _: tool.risk),

@@ -225,12 +225,12 @@ async def test_a_stopping_worker_is_alive_but_not_ready_until_its_call_has_finis
 
 async def test_the_health_port_shrugs_off_nonsense_and_names_a_bad_address():
     port = free_port()
-    async with answering(str(port), None):
+    async with answering(str(port), None, bool):
         for nonsense in (b"\r\n\r\n", b"\xff" * 20_000, b""):
             with socket.create_connection(("127.0.0.1", port)) as connection:
                 connection.sendall(nonsense)
         assert (await status(port, "/healthz"), await status(port, "/")) == (200, 404)
         for address, cause in [(str(port), "Choose another"), ("http", "HOST:PORT"), ("127.0.0.1:99999", "HOST:PORT")]:
             with pytest.raises(SetupError, match=cause):
-                async with answering(address, None):
+                async with answering(address, None, bool):
                     pass

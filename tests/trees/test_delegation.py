@@ -1,6 +1,7 @@
 import asyncio
 import json
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel
@@ -233,7 +234,7 @@ async def _has_ended(temporal, workflow_id):
 
 
 async def test_decisions_sent_to_parent_and_child_count_in_order_and_by_the_deadline_with_no_worker_up(deployment):
-    worker = await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=6)
+    worker = await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=12)
     temporal, runs = deployment.temporal, [await deployment.client.start("desk", str(cents)) for cents in (1, 2, 3)]
     waiting = [(await deployment.approvals(run))[0] for run in runs]
     await worker.stop()
@@ -248,12 +249,8 @@ async def test_decisions_sent_to_parent_and_child_count_in_order_and_by_the_dead
     await send(waiting[2].workflow_id, waiting[2], "deny")
     await send(runs[2].id, waiting[2], "approve")
 
-    async def timers_fired():
-        events = [(await temporal.get_workflow_handle(one.workflow_id).fetch_history()).events for one in waiting]
-        return all(any(event.HasField("timer_fired_event_attributes") for event in history) for history in events)
-
-    await eventually(timers_fired)
-    await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=6)
+    await eventually(lambda: datetime.now(UTC) > max(one.expires_at for one in waiting))
+    await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=12)
     results = [await run.result() for run in runs]
     assert [[one.why for one in result.not_run] for result in results] == [[], ["denied"], ["denied"]]
     assert (deployment.folder / "bank.jsonl").read_text() == "1\n"

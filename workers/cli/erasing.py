@@ -60,8 +60,8 @@ def prune(
     """Erase the content of old runs. The audit chain stays.
 
     It removes what `bramka erase` does, but leaves saved skills. A newer run that continues an old one keeps its copy
-    of the conversation until it is that old itself. If a history in Temporal cannot be deleted, it says so, exits with
-    0 and tries again the next time.
+    of the conversation until it is that old itself, and a run takes its sub-agents' runs with it. If a history in
+    Temporal cannot be deleted, it says so, exits with 0 and tries again the next time.
     """
     from bramka.store import erasure_search
 
@@ -120,7 +120,8 @@ def erase(
 ) -> None:
     """Erase the content of runs, or of one customer.
 
-    A run takes with it those that continue it, since they hold a copy of its conversation.
+    A run takes with it those that continue it, since they hold a copy of its conversation, and its whole tree of
+    sub-agents.
 
     It exits with 0 once all that matched is erased, by this command or an earlier one. It exits with 1 if nothing has
     ever matched, a run was skipped or a history is left, and running it again finishes the rest. It skips a run that is
@@ -198,12 +199,16 @@ class _Choice:
             named |= theirs
         for run in await store.read(erasure_search.with_followers, list(named.values())):
             yield run
+        trees: set[str] = set()
         if self.pairs:
             async for match in erasure_search.under(store, self.pairs):
                 if not counts(match.run):
                     continue
                 if match.exact:
-                    yield match.run
+                    whole = await store.read(erasure_search.tree_of, match.run)
+                    for run in whole if match.run.root not in trees else ():
+                        yield run
+                    trees.update(run.root for run in whole[1:2])
                 elif match.doubtful:
                     self._doubtful += 1
                 else:

@@ -7,12 +7,12 @@ from typing import Any
 from bramka.client import Client, RunHandle
 from bramka.core.base.errors import NotFound
 from bramka.core.base.wire import PendingApproval, ReceiptStatus, RunResult, Verdict
-from bramka.store import Store, Tx, approvals, audit, runs
+from bramka.store import Store, Tx, approvals, audit, runs, trees
 from bramka.workers import timeline
 from bramka.workers.cli import shell, views
 from bramka.workers.cli.approver import Approver
 from bramka.workers.cli.keyboard import Keyboard
-from bramka.workers.timeline import Kind, Moment
+from bramka.workers.timeline import Kind, Moment, Timeline
 
 POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 5
@@ -25,6 +25,7 @@ class Follower:
         self._client, self._store, self._run, self._approver = client, store, run, approver
         self._key = self._head = ""
         self._seq = 0
+        self._below: list[str] = []
         self._shown: set[tuple[Kind, str]] = set()
         self._put: set[str] = set()
         self._asked: set[str] = set()
@@ -61,26 +62,27 @@ class Follower:
 
     async def catch_up(self) -> list[PendingApproval]:
         """Show what is new, and give the approvals that wait."""
-        moments, waiting = await self._store.read(self._news)
-        for moment in moments:
+        news, waiting = await self._store.read(self._news)
+        for run, moment in timeline.flattened(news) if news else ():
             if (moment.kind, moment.id) in self._shown or moment.kind is Kind.OBSERVATION or moment.state == "pending":
                 continue
             self._shown.add((moment.kind, moment.id))
-            if moment.kind is Kind.ANSWER:
-                self._answers = [moment]
-            elif self.shows_plans or moment.kind is not Kind.PLAN:
-                views.moment(moment, live=True)
+            if moment.kind is Kind.ANSWER:  # A sub-agent's is shown as its call's result.
+                self._answers = [moment] if run is news else self._answers
+            elif news and (self.shows_plans or moment.kind is not Kind.PLAN):
+                views.moment(moment, live=True, margin=views.margin_of(run, news))
         return waiting
 
-    def _news(self, tx: Tx) -> tuple[list[Moment], list[PendingApproval]]:
+    def _news(self, tx: Tx) -> tuple[Timeline | None, list[PendingApproval]]:
         # Read in this order, nothing is missed even where each statement sees a later state of the store.
         waiting = [gate.shown for gate in approvals.pending_in(tx, self._key)]
         records = audit.of_run(tx, self._key, self._seq)
-        if not records and runs.latest(tx, self._key).head == self._head:
-            return [], waiting
+        below = [runs.latest(tx, one).head for one in trees.at_work(tx, self._key)]
+        if not records and (runs.latest(tx, self._key).head, below) == (self._head, self._below):
+            return None, waiting
         news = timeline.read(tx, self._key, since=self._head)
-        self._head, self._seq = news.head, records[-1].seq if records else self._seq
-        return news.moments, waiting
+        self._head, self._below, self._seq = news.head, below, records[-1].seq if records else self._seq
+        return news, waiting
 
     def to_ask(self, waiting: list[PendingApproval]) -> PendingApproval | None:
         return next((one for one in waiting if one.approval_id not in self._asked), None)

@@ -154,7 +154,7 @@ def runs(
         found[:limit],
         {
             "Workflow id": lambda run: run.workflow_id,
-            "Agent": lambda run: run.agent,
+            "Agent": lambda run: " → ".join([*run.on_behalf_of, run.agent]),
             **({"Tenant": lambda run: run.tenant} if any(run.tenant for run in found) else {}),
             "Status": lambda run: "waiting" if run.waiting else f"{run.status}{', erased' if run.erased_at else ''}",
             "Started": lambda run: run.started_at,

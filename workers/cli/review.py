@@ -117,7 +117,7 @@ def check(
 
         raise typer.Exit(int(report(loaded, as_json)))
     listings, evidence = _survey(loaded), _evidence(loaded)
-    findings = [finding for agent in loaded.agents for finding in review(agent, listings[agent], evidence[agent.name])]
+    findings = [finding for agent in loaded.agents for finding in review(agent, listings, evidence[agent.name])]
     if as_json:
         for finding in findings:
             shell.print_json(finding)

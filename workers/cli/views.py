@@ -10,7 +10,7 @@ from bramka.core.base.wire import Effect, PendingApproval, Receipt
 from bramka.core.privacy.masking import MASK
 from bramka.core.records.card import Card
 from bramka.workers.cli.shell import console, plain
-from bramka.workers.timeline import Kind, Moment
+from bramka.workers.timeline import Kind, Moment, Timeline
 
 _LABEL = 14
 _GLANCE = 300
@@ -33,7 +33,7 @@ def field(label: str, *parts: Text | str, margin: str = "", stderr: bool = False
         label = ""
 
 
-def moment(shown: Moment, *, live: bool = False) -> None:
+def moment(shown: Moment, *, live: bool = False, margin: str = "") -> None:
     """Live progress goes to stderr, and is kept to a glance."""
     text = plain(clip(shown.text, _GLANCE), keep="") if live else plain(shown.text)
     parts: list[Text | str] = [text]
@@ -47,7 +47,13 @@ def moment(shown: Moment, *, live: bool = False) -> None:
         parts = [plain(shown.tool, keep=""), " ", state(shown.state), ": " if shown.text else "", text]
     elif shown.kind is Kind.ANSWER and shown.state != "completed":
         parts = [state(shown.state), ": " if shown.text else "", text]
-    field(shown.kind, *parts, stderr=live)
+    field(shown.kind, *parts, margin=margin, stderr=live)
+
+
+def margin_of(run: Timeline, top: Timeline) -> str:
+    """What sets a sub-agent's lines apart from those of the run that is being shown."""
+    depth = len(run.on_behalf_of) - len(top.on_behalf_of)
+    return f"{'  ' * depth}{plain(clip(run.agent, 20), keep='')}: " if depth else ""
 
 
 def card(shown: Card, margin: str = "", stderr: bool = False) -> None:
@@ -63,6 +69,8 @@ def approval(shown: PendingApproval, *, stderr: bool = False) -> None:
 
     console(stderr).print(plain(f"╭ {'Question' if shown.question else 'Approval'} {shown.approval_id}", "bold yellow"))
     line("run", plain(f"{shown.workflow_id} (agent {shown.agent})", keep=""))
+    if shown.on_behalf_of:
+        line("on behalf of", plain(f"{' → '.join(shown.on_behalf_of)} (run {shown.root_workflow_id})", keep=""))
     if shown.tenant:
         line("tenant", plain(shown.tenant, "bold", keep=""))
     line("triggered by", plain(shown.triggered_by, keep=""))

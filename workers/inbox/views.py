@@ -1,6 +1,7 @@
 """What the inbox shows, read from the store alone. These models hold only masked text, and are also the API's JSON."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from bramka.core.base.data import Frozen, JsonObject
@@ -171,19 +172,20 @@ def call(tx: Tx, viewer: Viewer, call_id: str) -> ShownCall:
 
 
 def run(tx: Tx, viewer: Viewer, name: str) -> timeline.Timeline:
-    return timeline.of_run(tx, visible.run(tx, viewer, name))
+    return timeline.of_run(tx, visible.run(tx, viewer, name), sees=partial(visible.takes_part, tx, viewer))
 
 
 def run_page(tx: Tx, viewer: Viewer, name: str, after: int) -> RunPage:
     """Some steps of a run, and all that it needs a person for."""
     row = visible.run(tx, viewer, name)
-    shown = timeline.of_run(tx, row, steps=slice(after, after + STEPS))
-    asked = [moment.id for moment in shown.moments + shown.before_reset if moment.kind is timeline.Kind.APPROVAL]
+    shown = timeline.of_run(tx, row, steps=slice(after, after + STEPS), sees=partial(visible.takes_part, tx, viewer))
+    whole = timeline.flattened(shown.but(moments=shown.moments + shown.before_reset))
+    asked = [moment.id for _, moment in whole if moment.kind is timeline.Kind.APPROVAL]
     return RunPage(
         run=shown.but(moments=sorted(shown.moments, key=lambda moment: (moment.step, moment.at))),
         next=after + STEPS if depth(row.head) > after + STEPS and not shown.erased else None,
         waiting=lists.listed(tx, viewer, approvals.pending_in(tx, row.run.id)),
-        unknown=[_shown(tx, viewer, call) for call in visible.unknown_in(tx, row.run.id)],
+        unknown=[_shown(tx, viewer, call) for call in visible.unknown_in(tx, viewer, row.run.id)],
         relatives=_relatives(tx, viewer, row.run),
         readable={one for one in asked if viewer.person is None or visible.sees_approval(tx, viewer, one)},
     )
@@ -222,7 +224,8 @@ def _relatives(tx: Tx, viewer: Viewer, run: Run) -> list[Relative]:
         except NotFound:
             return Relative(relation)
 
-    related = [("Continues", run.continues), *(("Continued in", key) for key in continuations.of_run(tx, run.id))]
+    related = [("Delegated by", run.ancestors[-1].run if run.lineage else None), ("Continues", run.continues)]
+    related += [("Continued in", key) for key in continuations.of_run(tx, run.id)]
     return [relative(relation, key) for relation, key in related[:_RELATIVES_SHOWN] if key]
 
 

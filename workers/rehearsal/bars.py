@@ -34,7 +34,7 @@ class Bars:
     def denial(self, call: CallRecord, at: datetime) -> Denial | None:
         if not self._denials:
             return None
-        for key in product((call.agent, "*"), (call.tool, "*"), (None, call.tenant or NO_TENANT)):
+        for key in product((call.agent, *call.on_behalf_of, "*"), (call.tool, "*"), (None, call.tenant or NO_TENANT)):
             if key in self._denials and _in_force(self._denials[key], at):
                 return Denial(agent=key[0], tool=key[1], tenant=key[2], by="", reason="", at=at)
         return None

@@ -11,6 +11,7 @@ from bramka.activities.live import LiveAgent
 from bramka.activities.validation import CallValidator
 from bramka.core.base.data import altered
 from bramka.core.base.errors import InvalidInput
+from bramka.core.base.runs import Run
 from bramka.core.conversation.manifest import Manifest
 from bramka.core.gate.admission import CallPolicy, Candidate
 from bramka.core.gate.call_record import CallRecord
@@ -58,6 +59,14 @@ class Validation:
         """`manifests` has what it would freeze, by whether the run is a chat."""
         self._live, self._manifests, self._rules, self._store = live, manifests, rules, store
         self._with_facts = {name for name, tool in live.known_tools().items() if tool in rules.with_facts}
+
+    def bounding(self, run: Run, per_turn: Mapping[str, int]) -> dict[str, int]:
+        """The limits on each tool that this agent would hand down from a run to its sub-agents."""
+        return self._manifests[run.chat].bounding(per_turn)
+
+    def approvals(self, run: Run) -> int:
+        """How many decisions a run of this agent could ask for in a turn."""
+        return min(run.limits.approvals, self._live.agent.limits.approvals)
 
     async def hear(self, runs: Sequence[tuple[Recording, Sequence[Step]]]) -> list[list[list[Heard]]]:
         """By run and step. The runs go abreast, which is faster: like steps then follow each other."""

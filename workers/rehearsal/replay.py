@@ -9,6 +9,7 @@ from typing import Any
 from bramka.activities.live import LiveAgent
 from bramka.core.base.errors import BramkaError, DefinitionError
 from bramka.core.base.ids import fingerprint
+from bramka.core.base.models import Model
 from bramka.core.definitions.agent import Agent
 from bramka.core.definitions.tools import Tool
 from bramka.core.privacy.logs import log_error
@@ -119,7 +120,16 @@ class Replay:
             return "it was erased"
         if not script.cues:
             return "it has no finished turn"
-        checks = self._agents[recording.run.agent].required_checks
+        agent, lineage = self._agents[recording.run.agent], recording.run.lineage
+        models = [
+            one
+            for model in [agent.model, *agent.auxiliary_models]
+            if isinstance(model, Model)
+            for one in model.members()
+        ]
+        if lineage and lineage.personal_data and not all(model.sees_personal_data for model in models):
+            return "its parent held personal data, which one of this agent's models may not see"
+        checks = agent.required_checks
         if lost := [c for c in recording.manifest.required_checks if c not in checks and c != "a stop rule"]:
             return f"the agent lacks a guardrail that it had: {lost[0]}"
         return None

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 from bramka.activities.runtime import ActiveRun
@@ -75,7 +77,12 @@ class _Earlier(Sequence[FinishedCall]):
     @cached_property
     def _calls(self) -> list[FinishedCall]:
         at, entry = self._past.at, self._past.record.entry
-        before = (call for call in self._recording.calls if call.record.entry != entry and call.at <= at)
+        before = [call for call in self._recording.calls if call.record.entry != entry and call.at <= at]
+        if tree := self._recording.tree:
+            going = (run.run for run in tree[1:] if any(step.at >= at for step in run.outlines.values()))
+            unanswered = {run.ancestors[-1].call for run in going}
+            before += [call for run in tree if run is not self._recording for call in run.calls if call.at <= at]
+            before = sorted((call for call in before if call.record.id not in unanswered), key=lambda call: call.at)
         return [call.final.finished() for call in before if call.settled_at and call.settled_at <= at]
 
     def __getitem__(self, index: Any) -> Any:
@@ -88,10 +95,24 @@ class _Earlier(Sequence[FinishedCall]):
 def _sources(recording: Recording, past: RecordedCall) -> dict[str, str]:
     """They are traced again only where the record has none, and a rule looks."""
     written = (past.written or "").strip() or "{}"
+    if recording.tree:
+        return sources.trace(json_object(written), _passages_of_tree(recording, past.at))
     told = [message for entry in recording.branch(past.record.entry) for message in entry.messages]
     return sources.trace(
         json_object(written), sources.passages(recording.run.context, told or [UserMessage(text=written)])
     )
+
+
+def _passages_of_tree(recording: Recording, until: datetime) -> list[sources.Passage]:
+    """As workers see them: a task and a sub-agent's answer are a model's words, and no source."""
+    found = []
+    for run in recording.tree:
+        relayed = {f"result:{call.tool}" for call in run.records.values() if call.delegates}
+        relayed |= {sources.MESSAGE} if run.run.lineage else set()
+        for entry in (entry for entry in run.branch(run.head) if entry.at <= until):
+            found += [(entry.at, one) for one in sources.in_messages(entry.messages) if one[0] not in relayed]
+    context = recording.tree[0].run.context | recording.run.context
+    return sources.passages(context, ()) + [passage for _, passage in sorted(found, key=itemgetter(0))]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -104,6 +104,8 @@ class Script:
 
     def _as_sent(self, message: str) -> str:
         """With its personal data back, so that today's guardrails mask it and route by it as a worker's would."""
+        if self.recording.run.lineage:  # Its task is a model's words, which never held the data.
+            return message
         values = self.recording.placeholders
         return personal.PLACEHOLDER.sub(lambda found: values.get(found[0], found[0]), message)
 

@@ -4,20 +4,29 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
-from typing import NamedTuple
 
 from pydantic import computed_field
 
 from bramka.activities.live import LiveAgent
 from bramka.core.base.caching import LazyMapping
 from bramka.core.base.data import Frozen, JsonObject
-from bramka.core.base.ids import depth
+from bramka.core.base.runs import Run
 from bramka.core.definitions.agent import Agent
-from bramka.core.gate.admission import Action, Admission, Candidate, LedgerState, Rule, admit, applied
+from bramka.core.gate.admission import (
+    TOO_MANY_AT_WORK,
+    Action,
+    Admission,
+    Candidate,
+    LedgerState,
+    Rule,
+    admit,
+    applied,
+    refuse,
+)
 from bramka.core.gate.allowing import AllowanceTerms
 from bramka.core.gate.approval_record import ApprovalState
 from bramka.core.gate.call_record import CallRecord, CallState
@@ -28,10 +37,12 @@ from bramka.workers.rehearsal import agents
 from bramka.workers.rehearsal.bars import Bars
 from bramka.workers.rehearsal.hearing import NO_FACTS, Heard, Step, Validation, steps_of
 from bramka.workers.rehearsal.rules import PastRules
+from bramka.workers.rehearsal.tree_ledger import Fate, TreeLedger
 
 _OF_HISTORY = (Rule.RECORDED, Rule.UNKNOWN_OUTCOME, Rule.SETTLED_LATE, Rule.BEFORE_TENANTS)
 """These come of resets and lost answers, in which no policy has a say."""
 _NOTHING = LedgerState()
+_UNSTARTED = refuse(Rule.SKIPPED, "the call that started its sub-agent would be refused.")
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
@@ -70,31 +81,6 @@ class Period:
     until: datetime | None = None
 
 
-class _Fate(NamedTuple):
-    """What would have come of a state-changing call."""
-
-    call: CallRecord
-    values: str
-    settled_at: datetime
-
-    def as_of(self, moment: datetime) -> CallRecord:
-        return self.call if self.settled_at <= moment else self.call.but(state=CallState.PROPOSED, started_at=None)
-
-
-@dataclass
-class _RunLedger:
-    """What one run's earlier steps would have left in the ledger."""
-
-    effects: dict[tuple[int, str], list[_Fate]] = field(default_factory=lambda: defaultdict(list))
-    """By turn and tool."""
-    reads: dict[tuple[int, str], list[int]] = field(default_factory=lambda: defaultdict(list))
-    """The depth of each that ran, by turn and tool."""
-    by_id: dict[str, _Fate] = field(default_factory=dict)
-    """The effects again, by their recorded ids."""
-    asked: dict[int, int] = field(default_factory=lambda: defaultdict(int))
-    turned_down: dict[str, datetime] = field(default_factory=dict)
-
-
 class Simulation:
     """Puts the calls of a period through the policy of `agents`.
 
@@ -123,7 +109,9 @@ class Simulation:
             if self._start:
                 await self._ledger.carry_over(self._store, period.viewer, self._start, _before(self._start, longest))
             self._bars = await self._store.read(Bars, period.viewer)
-            selection = recordings.Selection(viewer=period.viewer, open_since=self._start, until=period.until)
+            selection = recordings.Selection(
+                viewer=period.viewer, open_since=self._start, until=period.until, trees=True
+            )
             self.total = await self._store.read(recordings.count_calls, selection)
             stack.enter_context(rules.watching())
             async for page in recordings.pages(self._store, selection):
@@ -150,6 +138,8 @@ class Simulation:
         """Validation needs no other run, so it is done at once, and only its results wait for their time."""
         until, heard = self._period.until or _END_OF_TIME, {}
         to_hear: dict[Validation, list[tuple[Recording, list[Step]]]] = defaultdict(list)
+        ledgers = {root.run.id: self._take_up(root.tree or [root]) for root in page}
+        page = [recording for root in page for recording in root.tree or [root]]
         for recording in page:
             steps = [step for step in steps_of(recording) if step[0].at < until]
             validation = self._validations.get(recording.run.agent)
@@ -161,10 +151,24 @@ class Simulation:
             for (recording, _), later in zip(runs, await validation.hear(runs), strict=True):
                 heard[recording.run.id] += later
         for recording in page:
-            run = _RunLedger()
             for calls in heard[recording.run.id]:
-                self._at(calls[0].past.at, partial(self._admit, recording.run.workflow_id, run, calls))
+                self._at(calls[0].past.at, partial(self._admit, recording.run, ledgers[recording.run.root], calls))
             self.read += len(recording.records)
+
+    def _take_up(self, tree: Sequence[Recording]) -> TreeLedger:
+        """Give each sub-agent's run the limits that today's agents above it would hand down."""
+        runs, approvals = {recording.run.id: recording.run for recording in tree}, {}
+        for recording in tree:
+            run, validation = recording.run, self._validations.get(recording.run.agent)
+            approvals[run.id] = validation.approvals(run) if validation else run.limits.approvals
+            above = [runs.get(ancestor.run) for ancestor in run.ancestors]
+            approvals |= {one.run: run.limits.approvals for one in run.ancestors if one.run not in runs}
+            if run.lineage and all(one and one.agent in self._validations for one in above):
+                per_turn: dict[str, int] = {}
+                for one in filter(None, above):
+                    per_turn = self._validations[one.agent].bounding(one, per_turn)
+                recording.run = run.but(lineage=run.lineage.but(per_turn=per_turn))
+        return TreeLedger(approvals)
 
     def _at(self, moment: datetime, work: Callable[[], list[Simulated] | None]) -> None:
         heapq.heappush(self._due, (moment, next(self._order), work))
@@ -173,34 +177,36 @@ class Simulation:
         while self._due and self._due[0][0] < moment:
             yield from heapq.heappop(self._due)[2]() or ()
 
-    def _admit(self, workflow_id: str, run: _RunLedger, step: Sequence[Heard]) -> list[Simulated]:
+    def _admit(self, run: Run, tree: TreeLedger, step: Sequence[Heard]) -> list[Simulated]:
         admitted: list[CallRecord] = []
         decisions = []
         for heard in step:
-            call, decided, doubt = self._decide(run, heard, admitted)
+            call, decided, doubt = self._decide(run, tree, heard, admitted)
             admitted.append(call)
             decisions.append((decided, doubt))
             if call.allowed and call.state.open:
                 self._ledger.follow(None, call, heard.past.at)
         for heard, call, (decided, _) in zip(step, admitted, decisions, strict=True):
-            self._follow(run, heard, call, decided)
+            self._follow(run, tree, heard, call, decided)
         first, period = step[0].past, self._period
         if (period.since and first.at < period.since) or period.agent not in (None, first.record.agent):
             return []
         if first.record.agent not in self._validations:
             self.strangers[first.record.agent] += len(step)
             return []
-        return [_simulated(workflow_id, heard, *decision) for heard, decision in zip(step, decisions, strict=True)]
+        return [_simulated(run.workflow_id, heard, *decision) for heard, decision in zip(step, decisions, strict=True)]
 
     def _decide(
-        self, run: _RunLedger, heard: Heard, earlier: Sequence[CallRecord]
+        self, run: Run, tree: TreeLedger, heard: Heard, earlier: Sequence[CallRecord]
     ) -> tuple[CallRecord, Admission | None, str]:
         """The call as it is admitted. One that cannot be judged is taken as it was, and has a doubt for a verdict."""
         past, doubt = heard.past, heard.doubt
+        if any(ancestor.call in tree.unstarted for ancestor in run.ancestors):
+            return past.record.refused(_UNSTARTED.reason), _UNSTARTED, ""
         if candidate := heard.candidate:
             call, policy, state = candidate.call, candidate.policy, _NOTHING
             if policy.refusal is None:
-                state = self._state(run, candidate, past, earlier)
+                state = self._state(run, tree, candidate, past, earlier)
                 call = call.but(twins=tuple(other.id for other in state.identical)) if state.identical else call
             decided = admit(call, policy, state)
             history = _of_history(past) if policy.refusal is None else None
@@ -212,60 +218,65 @@ class Simulation:
         return past.record if past.action is Action.REFUSE else past.record.but(state=CallState.PROPOSED), None, doubt
 
     def _state(
-        self, run: _RunLedger, candidate: Candidate, past: RecordedCall, earlier: Sequence[CallRecord]
+        self, run: Run, tree: TreeLedger, candidate: Candidate, past: RecordedCall, earlier: Sequence[CallRecord]
     ) -> LedgerState:
         """What `bramka.store.ledger` would have found."""
         call, terms, at = candidate.call, candidate.policy.allowance, past.at
         denial, used = self._bars.denial(call, at), sum(o.tool == call.tool and o.state.open for o in earlier)
         if not call.changes_state:
-            reads, level = run.reads[call.turn, call.tool], depth(call.entry)
-            while reads and reads[-1] >= level:  # A reset has undone them.
-                reads.pop()
-            return LedgerState(denial=denial, used=used + len(reads)) if denial or used or reads else _NOTHING
-        settled = [fate for fate in run.effects[call.turn, call.tool] if fate.settled_at <= at]
-        carried = filter(None, map(run.by_id.get, past.carried))
+            used += tree.reads(call)
+            if call.delegates:
+                return LedgerState(denial=denial, used=used, earlier_in_step=tuple(earlier))
+            return LedgerState(denial=denial, used=used) if denial or used else _NOTHING
+        settled = [fate for fate in tree.effects[call.turn, call.tool] if fate.settled_at <= at]
+        same = [fate.call for fate in settled if fate.values == candidate.value_key]
+        pending = (*past.carried, *(run.lineage.carried if run.lineage else ()))
+        carried = (fate for one in pending for fate in tree.carried(one, call.turn))
         allows = isinstance(terms, AllowanceTerms)
         return LedgerState(
             denial=denial,
             used=used + sum(fate.call.started_at is not None for fate in settled),
             earlier_in_step=tuple(earlier),
-            identical=tuple(fate.call for fate in settled if fate.values == candidate.value_key),
+            identical=tuple(other for other in same if other.run == call.run),
+            beside=tuple(other for other in same if other.run != call.run),
             carried=tuple(fate.as_of(at) for fate in carried if fate.values == candidate.value_key),
             key_holder=self._ledger.key_holder(call, at),
-            asked=run.asked[call.turn],
+            asked=tree.asked(run, call.turn),
             spent=LazyMapping(partial(self._ledger.spent, call, terms, at))
             if isinstance(terms, AllowanceTerms)
             else {},
             suspended=allows and self._bars.suspended(call, at),
-            turned_down=allows and run.turned_down.get(call.tool, _END_OF_TIME) <= at,
+            turned_down=allows and tree.turned_down.get(call.tool, _END_OF_TIME) <= at,
         )
 
-    def _follow(self, run: _RunLedger, heard: Heard, call: CallRecord, decided: Admission | None) -> None:
+    def _follow(self, run: Run, tree: TreeLedger, heard: Heard, call: CallRecord, decided: Admission | None) -> None:
         """Put in the ledger what would have come of an admitted call."""
         past = heard.past
+        if call.delegates and not call.state.open:
+            tree.unstarted.add(past.record.id)
         if not call.state.open or (decided and decided.rule is Rule.RECORDED):
             return
         action = decided.action if decided else past.action
         state, settled_at = _outcome(past, action)
         if not call.changes_state:
-            if state in (CallState.DONE, CallState.FAILED):
-                run.reads[call.turn, call.tool].append(depth(call.entry))
+            if state in (CallState.DONE, CallState.FAILED) or call.delegates:
+                tree.add_read(call)
             return
         if action is Action.ASK:
             opened = sum(one.state is not ApprovalState.CANCELLED for one in past.approvals)
-            run.asked[call.turn] += opened if past.action is Action.ASK else 1
+            tree.add_asked(run, call.turn, opened if past.action is Action.ASK else 1)
         values = heard.candidate.value_key if heard.candidate else ""
         if settled_at is None:
-            run.by_id |= dict.fromkeys(past.ids, _Fate(call, values, _END_OF_TIME))
+            tree.add_effect(run, past.ids, Fate(call, values, _END_OF_TIME))
             return
         if action is Action.ASK and past.turned_down:
-            run.turned_down.setdefault(call.tool, settled_at)
+            tree.turned_down.setdefault(call.tool, settled_at)
         started = state in (CallState.CLAIMED, CallState.DONE, CallState.FAILED, CallState.UNKNOWN)
         ended = call.but(state=state, started_at=settled_at if started else None)
         if action is Action.ASK and call.once == past.record.once != past.final.once:
             ended = ended.but(once=past.final.once)  # An amendment changed its key.
-        run.effects[call.turn, call.tool].append(fate := _Fate(ended, values, settled_at))
-        run.by_id |= dict.fromkeys(past.ids, fate)
+        tree.effects[call.turn, call.tool].append(fate := Fate(ended, values, settled_at))
+        tree.add_effect(run, past.ids, fate)
         if started and ended.once:
             self._ledger.hold(ended, settled_at, settled_at + past.took)
         if call.allowed:
@@ -285,7 +296,8 @@ def _outcome(past: RecordedCall, action: Action) -> tuple[CallState, datetime | 
 
 def _of_history(past: RecordedCall) -> Admission | None:
     if past.admission:
-        return past.admission if past.admission.rule in _OF_HISTORY else None
+        of_timing = past.admission.reason == TOO_MANY_AT_WORK
+        return past.admission if of_timing or past.admission.rule in _OF_HISTORY else None
     said = past.record.result.text if past.record.result and past.action is Action.REFUSE else ""
     if said.endswith("unknown. Do not repeat it."):  # The first release kept only these words.
         return Admission(

@@ -1,6 +1,6 @@
 """The copy of an agent that a run freezes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from operator import not_
 from typing import Annotated
@@ -10,6 +10,7 @@ from pydantic import Field
 from bramka.core.base.data import JsonObject, readable, stored_as
 from bramka.core.base.ids import fingerprint
 from bramka.core.base.models import ToolDefinition
+from bramka.core.base.risk import Risk
 from bramka.core.base.stored import Stored
 from bramka.core.conversation import answers, context
 from bramka.core.definitions.agent import Agent
@@ -38,6 +39,11 @@ class Manifest(Stored):
     @cached_property
     def delegates(self) -> bool:
         return any(spec.agent for spec in self.tools.values())
+
+    def bounding(self, per_turn: Mapping[str, int]) -> dict[str, int]:
+        """The limits on each tool's calls that its sub-agents inherit, given those that it inherited itself."""
+        specs = (spec for spec in self.tools.values() if spec.per_turn or spec.risk is not Risk.READ)
+        return {**per_turn, **{spec.name: min(spec.limit, per_turn.get(spec.name, spec.limit)) for spec in specs}}
 
     @cached_property
     def tokens(self) -> int:

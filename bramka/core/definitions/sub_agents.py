@@ -20,7 +20,8 @@ MAX_DEPTH = 4
 MAX_TASK = 100_000
 """Characters."""
 
-_ABOUT = About(changes="nothing", owner="nobody", credentials=[], uses=[], customer_data=["the task and its answer"])
+_ABOUT = About(credentials=[], customer_data=[], reads_outside_text=False, sends_data_out=False)
+"""The sub-agent's own tools answer for what it does."""
 
 
 def as_tool(agent: "Agent", name: str | None, description: str | None, **options: Any) -> Tool:

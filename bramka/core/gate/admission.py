@@ -27,6 +27,7 @@ MAX_OPEN_BYTES = 1_000_000
 """Of their arguments as Temporal is sent them, which keeps them all within one payload."""
 MAX_DELEGATIONS = 20
 """Sub-agents at work at once, in one tree."""
+TOO_MANY_AT_WORK = f"at most {MAX_DELEGATIONS} sub-agents can work at once. Propose it again later."
 
 
 class Action(StrEnum):
@@ -278,7 +279,7 @@ def _out_of_turn(call: CallRecord, policy: CallPolicy, state: LedgerState) -> Ad
     if state.used >= policy.limit:
         return refuse(Rule.LIMIT, f"this tool has reached its limit of {policy.limit} in one turn.")
     if call.delegates and state.delegations >= MAX_DELEGATIONS:
-        return refuse(Rule.LIMIT, f"at most {MAX_DELEGATIONS} sub-agents can work at once. Propose it again later.")
+        return refuse(Rule.LIMIT, TOO_MANY_AT_WORK)
     for other in state.earlier_in_step if call.may_act else ():
         if call.delegates and other.delegates:  # They work side by side.
             continue

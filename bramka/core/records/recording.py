@@ -1,7 +1,7 @@
 """A run as the store has it, whole: its steps, its calls, and what people made of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
@@ -154,10 +154,14 @@ class Recording:
     """By their call's id, oldest first."""
     secrets: frozenset[str]
     placeholders: Mapping[str, str]
+    """Like `secrets`, they are those of its whole tree."""
+    tree: Sequence["Recording"] = field(default=(), repr=False, compare=False)
+    """All the runs of its tree, oldest first, if it has one and they were read with it."""
 
     @cached_property
     def masker(self) -> Masker:
-        return Masker(self.secrets, hidden_by(self.manifest.required_checks))
+        inherited = self.run.lineage.checks if self.run.lineage else ()
+        return Masker(self.secrets, hidden_by([*self.manifest.required_checks, *inherited]))
 
     @cached_property
     def calls(self) -> list[RecordedCall]:

@@ -11,6 +11,7 @@ from bramka.core.definitions.about import About, Credential
 from bramka.core.definitions.agent import Agent
 from bramka.core.definitions.approval import Approval
 from bramka.core.definitions.lock import Pins, changes
+from bramka.core.definitions.sub_agents import with_sub_agents
 from bramka.core.definitions.toolkits import Listing, Toolkit
 from bramka.core.definitions.tools import Tool
 from bramka.core.privacy.marks import Sensitive
@@ -75,25 +76,32 @@ class Evidence:
     """The tool and the tenant of each allowance of this agent that a denied sample has suspended."""
 
 
+_App = Mapping[Agent, Mapping[Toolkit, Listing]]
 _Tools = Mapping[Tool, About]
 _Answer = tuple[Level, str | None, str]
 """A level, the tool if it is about one, and the text."""
 
 
-def review(agent: Agent, listings: Mapping[Toolkit, Listing], evidence: Evidence) -> list[Finding]:
-    """Tools that have the same answer share one finding."""
-    stated = [(tool, About()) for tool in agent.tools if isinstance(tool, Tool)]
-    stated += [(tool, toolkit.about or About()) for toolkit, listing in listings.items() for tool in listing.tools]
-    agent.check_tools([tool for tool, _ in stated])
-    tools = {tool: shared.overridden(tool.about) for tool, shared in stated}
+def review(agent: Agent, app: _App, evidence: Evidence) -> list[Finding]:
+    """`app` has what each agent's toolkits offer. Tools that have the same answer share one finding."""
+    trees = {one: with_sub_agents([one]) for one in {agent, *app}}
+    listings, tools = app.get(agent, {}), _tools(agent, app)
+    above = [one for one, tree in trees.items() if agent in tree[1:]]
+    # An outsider's words travel down in a task, and up in an answer.
+    related = dict.fromkeys(one for top in (agent, *above) for one in trees[top] if one is not agent)
+    readers = [tool.name for tool, about in tools.items() if about.reads_outside_text]
+    for one in sorted(related, key=lambda one: one.name):
+        readers += [
+            f"{tool.name} of {one.name}" for tool, about in _tools(one, app).items() if about.reads_outside_text
+        ]
     answers = {
-        "changes": _changes(tools),
+        "changes": _changes(tools, app),
         "undo": _undo(tools),
         "steps": _steps(agent, evidence),
-        "approval": _approval(agent, tools, evidence),
+        "approval": _approval(agent, tools, above, evidence),
         "credentials": _credentials(tools, evidence),
         "data": _data(agent, tools, evidence),
-        "tools": _together(tools, listings.values()),
+        "tools": _together(tools, readers, listings.values()),
         "pins": _pins(listings.values(), evidence.pinned),
     }
     if not tools:
@@ -108,9 +116,21 @@ def review(agent: Agent, listings: Mapping[Toolkit, Listing], evidence: Evidence
     ]
 
 
-def _changes(tools: _Tools) -> Iterator[_Answer]:
+def _tools(agent: Agent, app: _App) -> _Tools:
+    stated = [(tool, About()) for tool in agent.tools if isinstance(tool, Tool)]
+    stated += [(tool, kit.about or About()) for kit, listing in app.get(agent, {}).items() for tool in listing.tools]
+    agent.check_tools([tool for tool, _ in stated])
+    return {tool: shared.overridden(tool.about) for tool, shared in stated}
+
+
+def _changes(tools: _Tools, app: _App) -> Iterator[_Answer]:
     for tool, about in tools.items():
-        if tool.risk is Risk.READ and not about.changes:
+        if tool.agent:
+            below = ((one, tool) for one in with_sub_agents([tool.agent]) for tool in _tools(one, app))
+            acts = [f"{t.name} of {one.name} ({t.risk})" for one, t in below if t.risk is not Risk.READ or t.classify]
+            reach = f"through which it can call {', '.join(acts)}" if acts else "which changes nothing"
+            yield Level.OK, tool.name, f"delegates to agent {tool.agent.name}, {reach}"
+        elif tool.risk is Risk.READ and not about.changes:
             yield Level.OK, tool.name, "changes nothing"
         elif missing := _unstated(about, "changes", "owner"):
             yield Level.UNANSWERED, tool.name, f"state About({missing})"
@@ -120,6 +140,10 @@ def _changes(tools: _Tools) -> Iterator[_Answer]:
 
 def _undo(tools: _Tools) -> Iterator[_Answer]:
     for tool, about in tools.items():
+        if tool.agent:
+            said = f"each call of agent {tool.agent.name} passes the gate in its own class"
+            yield Level.OK, tool.name, f"{said}; at most {tool.per_turn} tasks a turn"
+            continue
         if tool.risk is Risk.READ and about.changes and not tool.classify:
             yield Level.ERROR, tool.name, "is Risk.READ, yet states that it changes something. Give it another class"
             continue
@@ -146,9 +170,11 @@ def _steps(agent: Agent, evidence: Evidence) -> Iterator[_Answer]:
             yield Level.WARNING, None, f"{text}. One turn in ten, or more, reaches the limit"
         else:
             yield Level.OK, None, text
+    if names := ", ".join(one.name for one in with_sub_agents([agent])[1:]):
+        yield Level.NOTE, None, f"the steps of {names} count towards this limit too, so add theirs to its own"
 
 
-def _approval(agent: Agent, tools: _Tools, evidence: Evidence) -> Iterator[_Answer]:
+def _approval(agent: Agent, tools: _Tools, above: Sequence[Agent], evidence: Evidence) -> Iterator[_Answer]:
     gated = [tool for tool in tools if tool.risk.gated or tool.classify]
     for tool in gated:
         policy = agent.approval.overridden(tool.stated_approval)
@@ -169,6 +195,8 @@ def _approval(agent: Agent, tools: _Tools, evidence: Evidence) -> Iterator[_Answ
         yield Level.OK, None, "no tool waits for approval"
     elif agent.notify:
         yield Level.OK, None, f"notices go to {counted(len(agent.notify), 'channel')}"
+    elif notifying := sorted(one.name for one in above if one.notify):
+        yield Level.OK, None, f"when it works for {' or '.join(notifying)}, notices go to that agent's channels"
     else:
         yield Level.NOTE, None, "no notice is sent (notify=), so approvers must watch the inbox"
 
@@ -268,13 +296,13 @@ def _data(agent: Agent, tools: _Tools, evidence: Evidence) -> Iterator[_Answer]:
     yield Level.OK, None, f"Temporal's history keeps the task and context as sent, the masked answer, and {previews}"
 
 
-def _together(tools: _Tools, listings: Iterable[Listing]) -> Iterator[_Answer]:
+def _together(tools: _Tools, readers: Sequence[str], listings: Iterable[Listing]) -> Iterator[_Answer]:
     for listing in listings:
         yield from ((Level.ERROR, name, reason.rstrip(".")) for name, reason in listing.withheld.items())
     if len(tools) > MAX_TOOLS:
         yield Level.WARNING, None, f"it has {len(tools)} tools, which is more than {MAX_TOOLS}. Split the agent"
-    if readers := ", ".join(tool.name for tool, about in tools.items() if about.reads_outside_text):
-        text = f"can send data out without approval, and a stranger's text from {readers} could ask for that"
+    if readers:
+        text = f"can send data out without approval, and a stranger's text from {', '.join(readers)} could ask for that"
         for tool, about in tools.items():
             if about.sends_data_out and _can_run_ungated(tool):
                 yield Level.WARNING, tool.name, text

@@ -20,7 +20,9 @@ def made(name, risk=Risk.READ, about=QUIET, **options):
 
 def findings(*tools, listings=None, evidence=None, **options):
     agent = Agent("a", model="m", tools=tools, **{"approval": Approval(groups=["finance"]), **options})
-    return review(agent, listings or {}, Evidence(**{**NO_RUNS, "calls": {}, "pinned": None, **(evidence or {})}))
+    return review(
+        agent, {agent: listings or {}}, Evidence(**{**NO_RUNS, "calls": {}, "pinned": None, **(evidence or {})})
+    )
 
 
 def flagged(found, levels=("warning", "unanswered", "error")):
