@@ -17,7 +17,8 @@ def fast_clock():
     library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
     if library is None:
         pytest.skip("libfaketime is not installed. Install Debian's package of that name.")
-    return {"LD_PRELOAD": str(library), "FAKETIME": "+600", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    # With the times of files shifted too, Python would compile every module again, and then so would all others.
+    return {"LD_PRELOAD": str(library), "FAKETIME": "+600", "FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1"}
 
 
 def test_the_clock_follows_the_latest_time_that_temporal_stamped():
