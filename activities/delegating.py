@@ -17,6 +17,7 @@ from bramka.core.base import ids
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Ancestor, Run
 from bramka.core.base.steps import AWAITS_QUERY, Awaited, Delegate, Delegated
+from bramka.core.gate.admission import stops_later_effects
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.store import Tx, calls, denials, ledger, secrets, trees
 
@@ -29,6 +30,8 @@ async def delegate(runtime: Runtime, request: Delegate) -> Delegated:
     for call_id in request.calls:
         call = await store.read(calls.get, call_id)
         active = await runtime.active_run(run.id, call.manifest)
+        if call.state.open and (reason := await store.read(_stopped_by_earlier, call)):
+            call = await store.write_durably(_end_unbegun, run, call.skipped(reason))
         if call.state.open:
             await runtime.give_way(active.live, call.version)
             try:
@@ -92,6 +95,12 @@ async def _awaited(ancestor: Ancestor) -> Awaited:
 def _stop(tx: Tx, run: Run, child: str) -> None:
     trees.lock(tx, run)
     ledger.stop(tx, child, "the run that delegated to it no longer waits for it")
+
+
+def _stopped_by_earlier(tx: Tx, call: CallRecord) -> str | None:
+    """An effect finds this out in its claim, which a delegation does not have."""
+    earlier = calls.of_step(tx, call.run, call.entry)[: call.position]
+    return next(filter(None, (stops_later_effects(other) for other in earlier if not other.delegates)), None)
 
 
 def _unbegun(tx: Tx, call_ids: Sequence[str]) -> list[CallRecord]:

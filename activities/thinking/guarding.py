@@ -46,7 +46,7 @@ _OVERLAP = 200
 
 async def guard(step: Step, text: str, source: Source, tool: str | None = None) -> str | Block:
     """The text that may go on. Whatever a guardrail does other than allow goes on record, without the content."""
-    for guardrail in in_order(step.agent.guardrails, source) if text.strip() else ():
+    for guardrail in in_order(step.guardrails, source) if text.strip() else ():
         content = Content(text=text, source=source, tool=tool, context=step.active.tool_context("").context)
         try:
             ruling = await _ruling(step, guardrail, content)

@@ -15,6 +15,7 @@ from bramka.core.base.steps import WITHDRAW_TOOL
 from bramka.core.definitions.results import PAGE, Result
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.privacy.guardrails import Block, in_order
+from bramka.core.privacy.hidden import hidden_by
 from bramka.store import approvals, trees
 from bramka.toolkits.invoke import run_rule
 
@@ -68,7 +69,7 @@ async def _observation(step: Step, call: CallRecord) -> Observation:
         return Observation(id=call.provider_id, tool=call.tool, text=pending)
     note = await guard(step, call.approvers_note(), "result", call.tool)
     note = note if isinstance(note, str) else "[A guardrail withheld an approver's comment or change.]\n"
-    if call.result is None or not in_order(step.agent.guardrails, "result"):
+    if call.result is None or not in_order(step.guardrails, "result"):
         return call.observation(note)
     # The whole result is checked before it is cut into pages, so that no cut can hide a value.
     text = await guard(step, call.result.text, "result", call.tool)
@@ -78,7 +79,8 @@ async def _observation(step: Step, call: CallRecord) -> Observation:
         text += _NO_IMAGES
     # The run's result shows an effect's result only if it is on record as having passed.
     is_effect = call.changes_state and call.state in (CallState.DONE, CallState.FAILED)
-    if text != call.result.text or (is_effect and step.masker.hidden.whole_results):
+    has_passed_all = step.masker.hidden.whole_results and not hidden_by(sorted(step.unmet_checks)).whole_results
+    if text != call.result.text or (is_effect and has_passed_all):
         step.guarded[call.id] = text
     return call.but(result=Result(text=text)).observation(note)
 

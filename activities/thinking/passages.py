@@ -37,6 +37,9 @@ class Passages:
         heads = {root.run.id: root.head} | {member.run: member.head for member in members} | {run.id: head}
         relayed = {(member.parent, f"result:{member.tool}") for member in members}
         relayed |= {(member.run, sources.MESSAGE) for member in members}
+        if root.run.continues:  # Its conversation begins with a copy, which may hold the answers of another tree.
+            tools = (await store.read(runs.manifest, root.run.manifest)).tools
+            relayed |= {(root.run.id, f"result:{name}") for name, spec in tools.items() if spec.agent}
         found = [
             (at, passage)
             for one, its_head in heads.items()

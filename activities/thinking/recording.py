@@ -71,7 +71,9 @@ def record(
     proposal = validator.proposal(entry.id, step.rationale, ledger.admit(tx, run, calls, before))
     if step.status:
         output = step.output
-        if run.lineage:  # Its parent's guardrails have not seen it yet.
+        if run.lineage and not (run.previews and step.agent.previews):  # To its parent it is a tool's result.
+            output = ""
+        elif run.lineage:  # Its parent's guardrails have not seen it yet.
             output = WITHHELD_UNCHECKED if masker.hidden.whole_results else masker.for_results.json(output)
         if isinstance(output, str):
             output = clip_bytes(

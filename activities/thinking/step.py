@@ -16,6 +16,7 @@ from bramka.core.conversation import context
 from bramka.core.conversation.transcript import Counters, Entry, Restart, Retained, Transcript
 from bramka.core.definitions.agent import Agent
 from bramka.core.gate.call_record import CallRecord
+from bramka.core.privacy.guardrails import Guardrail, inherited
 from bramka.core.privacy.masking import Masker
 from bramka.core.records.audit import Event
 from bramka.store import Store
@@ -67,6 +68,19 @@ class Step:
     @property
     def agent(self) -> Agent:
         return self.active.live.agent
+
+    @property
+    def guardrails(self) -> Sequence[Guardrail]:
+        """The agent's own, and those that keep a sub-agent from seeing personal data which its parent could not."""
+        above = inherited(lineage.checks) if (lineage := self.active.run.lineage) else ()
+        unmet = self.unmet_checks
+        return [*self.agent.guardrails, *(one for one in above if unmet.intersection(one.required_checks()))]
+
+    @property
+    def unmet_checks(self) -> set[str]:
+        """Those of the runs above a sub-agent that it does not have itself."""
+        lineage = self.active.run.lineage
+        return set(lineage.checks).difference(self.agent.required_checks) if lineage else set()
 
     def add(self, message: Message) -> None:
         self.messages.append(message)

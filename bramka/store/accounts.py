@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from bramka.core.base.errors import InvalidInput
 from bramka.core.base.limits import Limits
 from bramka.core.base.runs import Run, Status
 from bramka.core.conversation import budgets
 from bramka.core.conversation.budgets import Account, Hold, Spent, Turn
 from bramka.core.conversation.transcript import Counters
-from bramka.store import trees
+from bramka.store import runs, trees
 from bramka.store.database import Tx
 
 
@@ -22,6 +23,8 @@ class Room(NamedTuple):
 def hold(tx: Tx, run: Run, limits: Limits, counters: Counters, most: Spent) -> Room:
     """Set aside the most that a run's next step can spend, if every limit above it has room."""
     trees.lock(tx, run)
+    if run.lineage and runs.latest(tx, run.id).ended_at:  # Its step has outlived it, and nothing would free the hold.
+        raise InvalidInput("A sub-agent's run cannot go on once it has ended.")
     turn, now, root = _turn_of(run, counters), tx.now(), of_run(tx, run.root) or Account(limits=limits)
     holds = [one for one in root.holds if one.run != run.id and now - one.at < budgets.HOLD_FOR]
     room, above = Room(), tuple(ancestor.run for ancestor in run.ancestors)

@@ -43,7 +43,8 @@ def as_proposed(
     if before.counters.in_tree:
         others = {run.root, *trees.at_work(tx, run.root)} - {run.id}
         parked += [one for other in others for one in calls.unfinished(tx, other)]
-        waited += [one for one in _below(tx, waited) if one.turn != call.turn]
+        # Those of this turn are in `state` already. A run that this one continues has counted its own turns.
+        waited += [one for one in _below(tx, waited) if (trees.root_of(tx, one.run), one.turn) != (run.root, call.turn)]
     carried = tuple(other for other in waited if other.changes_state and admissions.values_of(tx, other) == values)
     asked = (
         _asked_in_tree(tx, run, call.turn)

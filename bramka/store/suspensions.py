@@ -40,7 +40,9 @@ def restore(tx: Tx, agent: str, tool: str, tenant: str | None, by: str, comment:
 
 
 def covers(tx: Tx, call: CallRecord) -> bool:
-    return bool(tx.value(f"SELECT 1 FROM bramka_suspensions WHERE {_ONE}", call.agent, call.tool, call.tenant or ""))
+    """What is suspended for an agent is suspended for those that work on its behalf."""
+    sql = f"SELECT 1 FROM bramka_suspensions WHERE {_ONE}"
+    return any(tx.value(sql, agent, call.tool, call.tenant or "") for agent in (call.agent, *call.on_behalf_of))
 
 
 def standing(tx: Tx, tenant: str | None = None) -> list[Suspension]:

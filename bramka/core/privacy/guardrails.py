@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, get_args
 
 from bramka.core.base.errors import require
 from bramka.core.base.models import Model
 from bramka.core.privacy import personal
+from bramka.core.privacy.hidden import sought_in_results
 from bramka.core.privacy.masking import MASK
 
 Source = Literal["input", "result", "answer"]
@@ -264,6 +265,14 @@ def in_order(guardrails: Sequence[Guardrail], source: Source) -> list[Guardrail]
     """Personal data is dealt with first, so that no classifier sees what it may not."""
     covering = (guardrail for guardrail in guardrails if source in guardrail.on)
     return sorted(covering, key=lambda one: (not isinstance(one, PrivacyRouter), not isinstance(one, PersonalData)))
+
+
+@lru_cache(maxsize=256)
+def inherited(checks: tuple[str, ...]) -> tuple[Guardrail, ...]:
+    """What stands in a sub-agent for these checks of the runs above it: those for personal data in results."""
+    sought = {finder: sought_in_results(checks, finder.__name__) for finder in (PrivacyRouter, PersonalData)}
+    on: tuple[Source] = ("result",)
+    return tuple(finder(kinds=one.kinds, regions=one.regions, on=on) for finder, one in sought.items() if one.kinds)
 
 
 def _normal(text: str) -> str:

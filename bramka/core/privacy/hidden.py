@@ -49,6 +49,12 @@ def _hidden_by(required_checks: tuple[str, ...]) -> Hidden:
     )
 
 
+def sought_in_results(required_checks: Iterable[str], label: str) -> Sought:
+    """What the guardrails with this label look for in results."""
+    checks = filter(None, map(_FINDER.fullmatch, required_checks))
+    return _sought([found for found in checks if (found[1], found[4]) == (label, "result")])
+
+
 def _sought(checks: list[re.Match[str]]) -> Sought:
     kinds = {check[3] for check in checks if not check[2]}
     regions = sorted({check[2] for check in checks if check[2]})
