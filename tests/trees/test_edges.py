@@ -5,8 +5,11 @@ from dataclasses import replace
 from typing import Annotated
 
 import pytest
+from temporalio import activity
+from temporalio.client import WorkflowFailureError
 
 from bramka import About, Allowance, Limits, Risk, RunFailed, tool
+from bramka.activities import inheriting
 from bramka.core.base.errors import ModelError
 from bramka.guardrails import Block, Classifier, PersonalData, PrivacyRouter, Restored
 from bramka.models import Reply, Stop
@@ -93,13 +96,16 @@ async def test_a_childs_guardrail_does_not_pass_a_result_for_its_parents(harness
     assert len((await run.result()).effects) == 1 and b"hunter2" not in await history_of_tree(test, temporal, run)
 
 
-async def test_a_parents_privacy_router_checks_what_a_child_reads(harness):
+async def test_a_parents_privacy_router_binds_a_child_whichever_of_them_reads_the_data(harness):
     billing = agent("billing", address)
-    desk = agent("desk", billing, guardrails=[PrivacyRouter()])
+    desk = agent("desk", billing, address, guardrails=[PrivacyRouter()])
     desk.model.sees_personal_data = True
     test = await harness(desk)
     result = await (await test.client.start("desk", task(to("billing", call("address"))))).result()
     assert "it ended as privacy" in result.output and len(billing.model.requests) == 1
+
+    desk_has_read = await test.client.start("desk", task(call("address"), to("billing")))
+    assert "it ended as privacy" in (await desk_has_read.result()).output and len(billing.model.requests) == 1
 
 
 @pytest.mark.parametrize("through", ["itself", "billing"])
@@ -160,3 +166,24 @@ async def test_a_child_that_is_ended_while_it_waits_for_its_turn_holds_up_nobody
     await eventually(lambda: audit_of(test.client, second, "run.ended"))
     release.set()
     assert "it ended as cancelled" in (await asyncio.wait_for(run.result(), 30)).output
+
+
+async def test_a_child_does_not_begin_once_its_parent_has_ended(harness, temporal, monkeypatch):
+    beginning, release, parent_of = [], asyncio.Event(), inheriting.parent_of
+
+    async def late(runtime, request):
+        if request.delegated_by:
+            beginning.append(activity.info().workflow_id)
+            await release.wait()
+        return await parent_of(runtime, request)
+
+    monkeypatch.setattr(inheriting, "parent_of", late)
+    test = await harness(agent("desk", billing := agent("billing")))
+    run = await test.client.start("desk", task(to("billing")))
+    child = temporal.get_workflow_handle((await eventually(lambda: beginning))[0])
+    await run.cancel()
+    await eventually(lambda: audit_of(test.client, run, "run.ended"))
+    release.set()
+    with pytest.raises(WorkflowFailureError) as failure:
+        await child.result()
+    assert "does not wait for this sub-agent" in failure.value.cause.message and billing.model.requests == []
