@@ -12,7 +12,7 @@ from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.facts import Facts
 from bramka.core.records.audit import Event
-from bramka.store import admissions, audit, heard, relays, trees
+from bramka.store import admissions, audit, heard, relays, secrets, trees
 from bramka.store.database import Tx
 
 
@@ -63,7 +63,9 @@ def add(tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | Non
     tx.execute(sql, call.id, number, shown.approval_id)
     more = shown.model_dump(include={"changed", "sources", "doubtful", "why_asked"}, exclude_defaults=True)
     more |= facts_on_record(call.facts)
-    relays.append(tx, run, Event.APPROVAL_OPENED, **describe(gate), **more, rationale_claimed_by_agent=shown.rationale)
+    relays.append(
+        tx, run, Event.APPROVAL_OPENED, **describe(tx, gate), **more, rationale_claimed_by_agent=shown.rationale
+    )
     return gate
 
 
@@ -83,19 +85,19 @@ def save(tx: Tx, run: Run, before: ApprovalRecord, gate: ApprovalRecord) -> None
         return
     tx.execute("UPDATE approvals SET state = ?, body = ? WHERE id = ?", gate.state, gate, gate.shown.approval_id)
     if gate.pending and gate.policies != before.policies and gate.votes == before.votes:
-        audit.append(tx, run, Event.APPROVAL_POLICY_CHANGED, **describe(gate), policy=gate.policies[-1])
+        audit.append(tx, run, Event.APPROVAL_POLICY_CHANGED, **describe(tx, gate), policy=gate.policies[-1])
     if gate.reminded and not before.reminded:
-        audit.append(tx, run, Event.APPROVAL_REMINDED, **describe(gate))
+        audit.append(tx, run, Event.APPROVAL_REMINDED, **describe(tx, gate))
     if gate.escalated and not before.escalated:
         groups = sorted({policy.escalate_to for policy in gate.policies if policy.escalate_to})
-        audit.append(tx, run, Event.APPROVAL_ESCALATED, **describe(gate), escalated_to=groups)
+        audit.append(tx, run, Event.APPROVAL_ESCALATED, **describe(tx, gate), escalated_to=groups)
     if gate.pending and not before.pending:
-        relays.append(tx, run, Event.APPROVAL_REOPENED, **describe(gate))
+        relays.append(tx, run, Event.APPROVAL_REOPENED, **describe(tx, gate))
     if gate.state is not before.state and not gate.pending:
-        relays.append(tx, run, Event.APPROVAL_CLOSED, **describe(gate))
+        relays.append(tx, run, Event.APPROVAL_CLOSED, **describe(tx, gate))
 
 
-def describe(gate: ApprovalRecord) -> JsonObject:
+def describe(tx: Tx, gate: ApprovalRecord) -> JsonObject:
     """An approval's fields in the audit log. They repeat in the call's last record, which so tells the whole story."""
     shown = {"approval_id", "tool", "arguments", "summary", "risk", "digest", "triggered_by", "expires_at"}
     fields = {**gate.shown.model_dump(include=shown), "call_id": gate.call_id}
@@ -116,7 +118,7 @@ def describe(gate: ApprovalRecord) -> JsonObject:
         "approvers": [v.approver for v in gate.votes],
         "verdict": vote and vote.verdict,
         "assurance": vote and vote.assurance,
-        "comment": vote and vote.comment,
+        "comment": vote and vote.comment and secrets.masker(tx, gate.run).for_logs.text(vote.comment),
     }
 
 

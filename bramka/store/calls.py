@@ -259,7 +259,7 @@ def _audited(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
         preview=WITHHELD_UNCHECKED if withheld(call, masker) else masker.for_results.preview(text, _PREVIEW)
     )
     if gate := approvals.of_call(tx, call):
-        fields |= approvals.describe(gate)
+        fields |= approvals.describe(tx, gate)
     elif call.allowed and call.started_at:
         fields |= {"decision": "allowed", "allowance": call.allowed.on_record()}
     fields |= {"superseded_by": call.superseded_by} if call.superseded_by else {}

@@ -68,6 +68,8 @@ def decide(
     if change and vote and vote.verdict is Verdict.AMEND and receipt.counted:
         receipt, successor = amendments.judge(tx, run, change[1], vote, amended)
     vote = vote if receipt.counted else None
+    if "comment" in said:  # The vote keeps what guardrails hide, so that the model can be given placeholders for it.
+        said["comment"] = masker.for_logs.text(said["comment"])
     audit.append(
         tx,
         run,
@@ -168,5 +170,5 @@ def _save(tx: Tx, run: Run, before: ApprovalRecord, gate: ApprovalRecord) -> Non
         about = {"agent": run.agent, "tool": call.tool, "tenant": run.tenant, "by": vote.approver, "at": vote.at}
         suspensions.add(tx, run, Suspension.model_validate({**about, "approval_id": gate.shown.approval_id}))
     if vote and vote.verdict is Verdict.DENY_ALWAYS:
-        denial = Denial(agent=run.agent, tool=call.tool, by=vote.approver, reason=vote.comment, at=vote.at)
-        denials.add(tx, denial.but(tenant=run.tenant or NO_TENANT), gate.shown.approval_id)
+        denial = Denial(agent=run.agent, tool=call.tool, by=vote.approver, reason="", at=vote.at)
+        denials.add(tx, denial.but(tenant=run.tenant or NO_TENANT, approval_id=gate.shown.approval_id))

@@ -9,13 +9,13 @@ from bramka.core.base.names import person
 from bramka.core.gate.call_record import NO_TENANT, CallRecord, Denial
 from bramka.core.gate.people import UNLIMITED, Viewer
 from bramka.core.records.audit import STORE_CHAIN, Event
-from bramka.store import audit, rechecks
+from bramka.store import approvals, audit, rechecks
 from bramka.store.database import Tx
 
 _NAMED = "agent = ? AND tool = ?"
 
 
-def add(tx: Tx, denial: Denial, approval_id: str | None = None) -> bool:
+def add(tx: Tx, denial: Denial) -> bool:
     """Say whether it is new."""
     tx.lock(STORE_CHAIN)
     named = denial.agent, denial.tool
@@ -29,7 +29,9 @@ def add(tx: Tx, denial: Denial, approval_id: str | None = None) -> bool:
         tx.execute(sql, denial.tenant, *named, denial)
         _copy_for_first_release(tx, *named)
     rechecks.after_denial(tx, denial)
-    audit.append(tx, None, Event.DENIAL_ADDED, **denial.model_dump(exclude={"at"}), approval_id=approval_id)
+    audit.append(
+        tx, None, Event.DENIAL_ADDED, **denial.model_dump(exclude={"at"}) | {"approval_id": denial.approval_id}
+    )
     return True
 
 
@@ -70,6 +72,8 @@ def standing(tx: Tx, viewer: Viewer) -> list[Denial]:
     """Those that stop calls of the viewer's tenants. A reason may tell of a call that is not theirs to see."""
 
     def shown(denial: Denial) -> Denial:
+        if denial.approval_id and (gate := approvals.get(tx, denial.approval_id)) and gate.deciding_vote:
+            denial = denial.but(reason=gate.deciding_vote.comment)
         if viewer.person:
             return denial if person(denial.by) == person(viewer.person.name) else denial.but(reason="")
         return denial if viewer.covers(denial.tenant) else denial.but(reason="")

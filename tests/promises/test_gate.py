@@ -8,9 +8,12 @@ from temporalio.common import RawValue
 from bramka import Agent, Approval, Limits, Risk, ToolError, tool
 from bramka.client import SigningKey, Verdict
 from bramka.core.gate.call_record import Denial
+from bramka.core.gate.people import UNLIMITED
 from bramka.core.gate.signing import ApproverKey
-from bramka.store import denials, keys
+from bramka.guardrails import PersonalData
+from bramka.store import denials, erasure, keys
 from bramka.testing import ScriptedModel, call
+from tests.erasing import everything
 from tests.processes import eventually
 from tests.records import audit_of, before_first, observed, reset
 
@@ -136,6 +139,21 @@ async def test_deny_always_stands_in_all_runs_until_lifted_and_is_checked_at_exe
     await test.approve(await test.approval(lifted))
     await lifted.result()
     assert paid == [500]
+
+
+async def test_a_denials_comment_is_masked_on_record_and_is_erased_with_its_run(harness):
+    refund = tool(Risk.CRITICAL, name="refund")(lambda: "Paid.")
+    model = ScriptedModel(call("refund"), "No.")
+    test = await harness(Agent("shop", model=model, tools=[refund], guardrails=[PersonalData()]))
+    run, store = await test.client.start("shop", "go"), test.client._store
+    await decide(test, await test.approval(run), "deny_always", "lead", comment="Fraud by kim@example.com")
+    await run.result()
+    logged = str(await store.read(lambda tx: tx.rows("SELECT body FROM audit")))
+    assert "Fraud by" in logged and "kim@" not in logged and "Fraud by [EMAIL_" in observed(model)[0].text
+    assert [one.reason for one in await store.read(denials.standing, UNLIMITED)] == ["Fraud by kim@example.com"]
+    await store.write(erasure.erase, run.id, "lead")
+    await erasure.scrub(store)
+    assert "Fraud by" not in await everything(store) and len(await store.read(denials.standing, UNLIMITED)) == 1
 
 
 async def test_the_kill_switch_covers_every_tool(shop, paid):

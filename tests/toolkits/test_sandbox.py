@@ -1,6 +1,7 @@
 """The "host file" is one that the test wrote, and the server one that it started. The limits bound every loop."""
 
 import asyncio
+import os
 import shutil
 import sys
 from contextlib import suppress
@@ -16,6 +17,7 @@ from bramka.store import Store
 from bramka.store.current import using_store
 from bramka.testing import ScriptedModel, call
 from bramka.toolkits import Bubblewrap, Sandbox, SandboxLimits
+from bramka.toolkits.sandbox import folders
 from tests.processes import ROOT, eventually
 from tests.servers.web import WebServer
 
@@ -251,3 +253,14 @@ def sandboxes():
             if child.name() in ("monty", "bwrap") and alive(child):
                 found += [child, *child.children(recursive=True)]
     return found
+
+
+async def test_a_folder_that_a_killed_worker_left_is_removed_and_one_in_use_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (left := tmp_path / "bramka-sandbox-left/work").mkdir(parents=True)
+    (left / "customers.csv").write_text("kim")
+    with folders.private_folder() as held:
+        for folder in (left.parent, held):
+            os.utime(folder, (0, 0))
+        await Sandbox().list_tools(ListOptions(egress=Egress()))
+        assert list(tmp_path.iterdir()) == [held]

@@ -219,3 +219,5 @@ class Denial(Stored):
     at: datetime
     tenant: Annotated[str | None, Field(exclude_if=lambda tenant: tenant is None)] = None
     """Whose runs it covers: one tenant's, those with no tenant if it is empty, or all if it is absent."""
+    approval_id: Annotated[str | None, Field(exclude_if=not_)] = None
+    """The approval whose `deny_always` made it. The reason is kept there, and so is erased with that run."""

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from bramka.store import sandboxes
 from bramka.store.current import current_store
 from bramka.store.store import retry_outages
 from bramka.toolkits.invoke import invoke
+from bramka.toolkits.sandbox import folders
 from bramka.toolkits.sandbox.engine import READ_ONLY, WORK, Engine, Execution, Job, SandboxLimits
 from bramka.toolkits.sandbox.monty import Monty
 from bramka.toolkits.sandbox.paths import check_tree, relative_path
@@ -55,7 +57,7 @@ class Sandbox(Toolkit):
     `hand_out_file` needs no approval, and writes to a folder for the run under `outputs`, on the worker that takes the
     call. With several machines, use a shared volume. Sensitive values in a file are not masked. To send a file
     elsewhere, write a tool of your own that calls `await sandbox.read(ctx, path)`. During a call, the files are also in
-    a private folder under the worker's `TMPDIR`, which a killed worker leaves behind.
+    a private folder under the worker's `TMPDIR`, and the next worker there removes any that a killed one has left.
 
     Monty runs a subset of Python in a new process for each call. It has `csv`, `json`, `re`, `math`, `statistics`,
     `decimal`, `datetime`, `pathlib` and a few more modules, and no packages, `io`, `argparse` or `sys.exit`. A flaw in
@@ -121,6 +123,7 @@ class Sandbox(Toolkit):
 
     async def list_tools(self, options: ListOptions) -> Listing:
         """The sandbox's tools. Raises `SetupError` if its engine is not installed."""
+        await asyncio.to_thread(folders.sweep)
         if options.fresh:
             self._engine.check()
         return Listing(tools=self._tools)
@@ -182,18 +185,18 @@ class Sandbox(Toolkit):
     ) -> tuple[Execution, str]:
         """Also gives what the model must be told about the files."""
         given["inputs"] = {name: await _input(name, source, ctx) for name, source in self._inputs.items()}
-        root = tempfile.TemporaryDirectory(prefix="bramka-sandbox-")
+        root = (held := ExitStack()).enter_context(folders.private_folder())
         try:
-            notes = await asyncio.to_thread(self._write_folders, Path(root.name), given)
-            return await self._engine.run(Job(code, argv, Path(root.name), self._limits)), notes
+            notes = await asyncio.to_thread(self._write_folders, root, given)
+            return await self._engine.run(Job(code, argv, root, self._limits)), notes
         finally:
-            await asyncio.to_thread(root.cleanup)
+            await asyncio.to_thread(held.close)
 
-    def _write_folders(self, root: Path, folders: Mapping[str, Mapping[str, bytes]]) -> str:
+    def _write_folders(self, root: Path, given: Mapping[str, Mapping[str, bytes]]) -> str:
         notes = ""
         for folder in (WORK, *READ_ONLY):
             (root / folder).mkdir()
-            for path, content in folders[folder].items():
+            for path, content in given[folder].items():
                 source = self._inputs[path] if folder == "inputs" else None
                 is_text = is_text_file(path) or (isinstance(source, Path) and is_text_file(source))
                 if self._encoding and folder != WORK and is_text:
