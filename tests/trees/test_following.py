@@ -157,16 +157,21 @@ async def test_replay_and_a_saved_test_start_no_sub_agent(recorded, app, tempora
 
 
 async def test_a_replayed_sub_agent_gets_no_data_that_its_parents_guardrails_hid(harness, app, tmp_path):
+    address = tool(Risk.READ, name="address")(lambda: EMAIL)
+
     def desk_with(model, guardrail):
         def script(request):
             return "Done." if request.step else call("billing", task=request.messages[0].text)
 
-        front = agent("desk", replace(agent("billing"), model=model), script=script, guardrails=[guardrail])
+        front = agent("desk", replace(agent("billing", address), model=model), script=script, guardrails=[guardrail])
         front.model.sees_personal_data = True
         return front
 
     for number, guardrail in enumerate([PersonalData(), PrivacyRouter()]):
-        first, second, url = ScriptedModel("Sent."), ScriptedModel("Sent."), f"sqlite:///{tmp_path}/{number}.db"
+        first, second, url = (
+            *(ScriptedModel(call("address"), "Sent.") for _ in range(2)),
+            f"sqlite:///{tmp_path}/{number}.db",
+        )
         first.sees_personal_data = True
         test = await harness(desk_with(first, guardrail), store=url)
         await (await test.client.start("desk", f"Write to {EMAIL}")).result()

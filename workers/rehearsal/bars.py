@@ -40,7 +40,8 @@ class Bars:
         return None
 
     def suspended(self, call: CallRecord, at: datetime) -> bool:
-        return _in_force(self._suspensions.get((call.agent, call.tool, call.tenant), []), at)
+        keys = ((agent, call.tool, call.tenant) for agent in (call.agent, *call.on_behalf_of))
+        return bool(self._suspensions) and any(_in_force(self._suspensions.get(key, []), at) for key in keys)
 
 
 def _in_force(changes: list[tuple[datetime, bool]], at: datetime) -> bool:

@@ -12,6 +12,7 @@ from bramka.core.base.ids import fingerprint
 from bramka.core.base.models import Model
 from bramka.core.definitions.agent import Agent
 from bramka.core.definitions.tools import Tool
+from bramka.core.privacy.guardrails import inherited
 from bramka.core.privacy.logs import log_error
 from bramka.core.records.recording import Label, Recording
 from bramka.store import Store, recordings, scratch
@@ -137,6 +138,11 @@ class Replay:
     async def _play(self, script: Script, budget: Budget | None) -> RunResult:
         run = script.recording.run
         agent = self._agents[run.agent]
+        if run.lineage:  # It is played by itself, so it is given the guardrails that it had from the runs above it.
+            above = (
+                one for one in inherited(run.lineage.checks) if set(one.required_checks()) - {*agent.required_checks}
+            )
+            agent = replace(agent, guardrails=[*agent.guardrails, *above])
         deps = agents.NoDeps() if agent.lifespan and not self._plan.live else self._deps.get(agent.lifespan)
         async with scratch.in_memory(self._store.key) as store:
             stage, self._briefings[run.id] = Stage(script, agent, deps, store, budget), script.briefings
