@@ -1,11 +1,14 @@
 import asyncio
 
+import pytest
+
 from bramka import Agent, Limits, Risk, tool
 from bramka.testing import ScriptedModel, call
 from bramka.workflows import run as workflow_run
 from tests.records import audit_of, histories
 
 
+@pytest.mark.timeout(480)
 async def test_a_thousand_steps_cost_at_most_3500_bytes_of_history_each(harness, temporal):
     @tool(Risk.READ, per_turn=1_000)
     async def read(page: int, query: str) -> str:
