@@ -57,6 +57,8 @@ class Moment(Frozen):
     risk: Risk | None = None
     is_question: bool = False
     """Whether the call only asks a person something."""
+    delegates: bool = False
+    """Whether the call hands a task to a sub-agent."""
     arguments: JsonObject | None = None
     remark: str = ""
     """Of a call: that an allowance let it run, or that an approver amended it. Of an approval: why it was closed."""
@@ -106,7 +108,7 @@ def of_run(
     """
 
     def with_sub_run(moment: Moment) -> Moment:
-        child = trees.child_of(tx, moment.id) if moment.kind is Kind.TOOL and moment.risk is Risk.READ else None
+        child = trees.child_of(tx, moment.id) if moment.kind is Kind.TOOL and moment.delegates else None
         return moment.but(sub_run=of_run(tx, runs.latest(tx, child), sees=sees)) if child and sees(child) else moment
 
     run, masker = row.run, secrets.masker(tx, row.run.id)
@@ -214,7 +216,7 @@ def _step(tx: Tx, run: str, entry: Entry, masker: Masker, ended: Mapping[str, da
 def _call(tx: Tx, call: CallRecord, entry: Entry, masker: Masker, ended: Mapping[str, datetime]) -> Iterator[Moment]:
     proposed = Moment(
         kind=Kind.TOOL, id=call.id, step=entry.counters.steps, at=entry.at, tool=call.tool, risk=call.risk
-    ).but(is_question=call.is_question)
+    ).but(is_question=call.is_question, delegates=call.delegates)
     yield proposed.but(arguments=masker.json(call.shown), text=masker.text(call.summary), remark=_remark(call))
     if gate := approvals.of_call(tx, call):
         at, text = gate.closed_at or gate.opened_at, masker.text(_votes(gate))

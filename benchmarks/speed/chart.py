@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 
 from benchmarks.speed.report import number
 
-_COLOURS = {"Floor": "#c4c9d1", "pydantic-ai": "#7d8694", "Bramka": "#1d5fd1"}
+_COLOURS = {"Empty workflow": "#c4c9d1", "Bare loop": "#c4c9d1", "pydantic-ai": "#7d8694", "Bramka": "#1d5fd1"}
 
 
 def draw(path, panels):
     """Each panel is a title, a subtitle and each contender's repeats."""
-    figure = Figure(figsize=(11, 2.7), dpi=130, layout="constrained")
+    figure = Figure(figsize=(11, 3), dpi=130, layout="constrained")
     for axes, (title, subtitle, samples) in zip(figure.subplots(1, len(panels), sharey=True), panels, strict=True):
         for name, values in samples.items():
             middle = median(values)
@@ -23,6 +23,6 @@ def draw(path, panels):
         axes.set_xticks([])
         axes.tick_params(length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    note = "Median, least and most. The model is an instant stand-in. The floor is two empty activities a step."
+    note = "Median, least and most. The model is an instant stand-in."
     figure.supxlabel(note, fontsize=8.5, color="#555555")
     figure.savefig(path)

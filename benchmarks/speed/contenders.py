@@ -73,13 +73,26 @@ class Contender:
 
 
 class Floor(Contender):
-    name = "Floor"
+    name = "Empty workflow"
 
     async def _start_workers(self):
         return [await self._serve("floor_worker")]
 
     async def _run(self, workflow_id, pages, size):
         assert await self.temporal.execute_workflow("Floor", pages, id=workflow_id, task_queue="floor") == pages
+
+
+class BareLoop(Contender):
+    name = "Bare loop"
+
+    async def _start_workers(self):
+        return [await self._serve("bare_worker")]
+
+    async def _run(self, workflow_id, pages, size):
+        output = await self.temporal.execute_workflow(
+            "Bare", script.task(pages, size), id=workflow_id, task_queue="bare"
+        )
+        assert output == script.answer(pages), output
 
 
 class PydanticAI(Contender):

@@ -1,4 +1,4 @@
-"""The floor: two empty activities a step, with no sandbox, no model and no store."""
+"""The empty workflow: two empty activities a step, with no sandbox, no model and no store."""
 
 import asyncio
 import os

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from benchmarks.speed import report
-from benchmarks.speed.contenders import Bramka, Floor, PydanticAI, at_once, cpu_seconds
+from benchmarks.speed.contenders import BareLoop, Bramka, Floor, PydanticAI, at_once, cpu_seconds
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ async def timed(contender, workload):
 
 
 async def measure(options):
-    kinds = [kind for kind in (Floor, PydanticAI, Bramka) if kind is not PydanticAI or options.pydantic_ai]
+    kinds = [kind for kind in (Floor, BareLoop, PydanticAI, Bramka) if kind is not PydanticAI or options.pydantic_ai]
     many, one = many_runs(options), one_run(options)
     samples = report.Samples()
     for repeat in range(options.repeats):
@@ -67,8 +67,11 @@ async def measure(options):
     for workload in (many, one):
         rows = [[title, *(report.spread(samples[workload, n, key]) for n in names)] for key, title in figures.items()]
         report.table([str(workload), *names], rows)
-    goals = [("Many runs", many, "pydantic-ai", 2.5), ("Many runs", many, "Floor", 0.8)]
-    goals += [("One run", one, "pydantic-ai", 3), ("One run", one, "Floor", 0.85)]
+    for other in filter(names.__contains__, ["Bramka", "pydantic-ai"]):
+        ratios = (report.ratios(samples[w, BareLoop.name, "speed"], samples[w, other, "speed"]) for w in (many, one))
+        print(f"The bare loop / {other}: {' for many runs, and '.join(map(report.spread, ratios))} for one.\n")
+    goals = [("Many runs", many, "pydantic-ai", 2.5), ("Many runs", many, Floor.name, 0.8)]
+    goals += [("One run", one, "pydantic-ai", 3), ("One run", one, Floor.name, 0.85)]
     report.targets(
         *(
             report.target(

@@ -169,12 +169,8 @@ async def test_a_large_refund_needs_two_people_in_finance(blocks, harness):
 
 
 @on("guides/sub-agents.md")
-async def test_a_sub_agents_refund_is_among_its_parents_effects(blocks, harness):
-    desk = scripted(blocks[0].desk, call("billing", task="Refund A1."), "Done.")
-    test = await harness(desk, scripted(blocks[0].billing, call("refund", order_id="A1", cents=5), "Refunded."))
-    run = await test.client.start("desk", "A1 broke.")
-    await test.approve(await test.approval(run), groups=["finance"])
-    assert [(effect.agent, effect.outcome) for effect in (await run.result()).effects] == [("billing", "done")]
+async def test_the_sub_agents_guides_own_test_passes(blocks):
+    await blocks[0].test_billing_refunds_for_the_desk()
 
 
 @on("guides/testing.md")

@@ -43,7 +43,7 @@ def list_allowances(tenant: shell.OfTenants = None, as_json: shell.AsJson = Fals
             "Quota": lambda quota: quota.name,
             **({"Tenant": lambda quota: quota.tenant} if any(quota.tenant for quota in used) else {}),
             "Per": lambda quota: span_in_words(quota.per),
-            "Shares in use": lambda quota: quota.shares,
+            "Keys in use": lambda quota: quota.shares,
             "Spent in all": lambda quota: f"{quota.spent:f}",
             "Least left": lambda quota: f"{quota.left:f} of {quota.total:f}",
         },

@@ -113,6 +113,7 @@ class Follower:
                     return None
         if (await self._store.read(approvals.require, approval.approval_id)).pending and not self.result.done():
             command = f"bramka {'answer' if approval.question else 'approve'} {approval.approval_id}"
+            command += " --key KEY" * approval.signed
             shell.say(f"Waiting for a decision from elsewhere: {command}", "yellow", stderr=True)
         return None
 

@@ -41,7 +41,7 @@ def moment(shown: Moment, *, live: bool = False, margin: str = "") -> None:
         parts = [Text("(the agent's own claim) ", "dim"), text]
     elif shown.kind is Kind.TOOL:
         arguments = readable(shown.arguments)
-        risk = plain(f"  {shown.risk}" if shown.risk else "", "dim")
+        risk = plain("  sub-agent" if shown.delegates else f"  {shown.risk}" if shown.risk else "", "dim")
         parts = [plain(shown.tool, "bold", keep=""), " ", plain(clip(arguments, _GLANCE) if live else arguments), risk]
     elif shown.kind in (Kind.APPROVAL, Kind.RESULT):
         parts = [plain(shown.tool, keep=""), " ", state(shown.state), ": " if shown.text else "", text]
@@ -103,7 +103,7 @@ def approval(shown: PendingApproval, *, stderr: bool = False) -> None:
         change = " ".join(f"{name}=VALUE" for name in shown.editable)
         line("editable", plain(f"bramka amend {shown.approval_id} {change}", keep=""))
     if shown.signed:
-        line("decision", "It must be signed: use --key or BRAMKA_KEY.")
+        line("decision", "It must be signed. Use the inbox, or --key with a key from `bramka keys new`.")
     console(stderr).print(Text("╰", "yellow"))
 
 

@@ -207,5 +207,6 @@ class ApprovalRecord(Versioned):
             if policy.escalate_to and policy.escalate_after and vote.at >= self.opened_at + policy.escalate_after:
                 allowed.append(policy.escalate_to)
             if name not in map(person, policy.approvers) and groups.isdisjoint(map(person, allowed)):
-                return f"{vote.approver} is not among those who may decide"
+                named = [*policy.approvers, *(f"the group {group}" for group in allowed)]
+                return f"{vote.approver} is not among those who may decide: {', '.join(named)}"
         return None
