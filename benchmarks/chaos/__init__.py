@@ -19,8 +19,8 @@ CALM_SECONDS = 150
 """How long after the last fault a run may stay open before it counts as stuck."""
 
 
-async def chaos(calls, seed, at_once=25, on="postgres"):
-    """Gives what was done, and the lists of violations."""
+async def chaos(calls, seed, at_once=25, on="postgres", pause=2):
+    """Gives what was done, and the lists of violations. `pause` is the mean time between two faults, in seconds."""
     with (
         tempfile.TemporaryDirectory() as temporary,
         PostgresServer() if on == "postgres" else nullcontext() as postgres,
@@ -31,11 +31,11 @@ async def chaos(calls, seed, at_once=25, on="postgres"):
             Deployment(server.client, folder, postgres and postgres.new_database()) as deployment,
         ):
             storm, store = Storm(seed, deployment), deployment.client._store
-            faults = Faults(seed, storm, deployment, server, postgres)
+            faults = Faults(seed, storm, deployment, server, postgres, pause)
             hanging = await _weather(storm, faults, store, calls, at_once)
             endings = {name: await storm.ending(name) for name in storm.started if name not in hanging}
             audit, judged = await store.read(judge.read_store)
-            effects = lines(folder, "bank")
+            effects, gated = lines(folder, "bank"), storm.gated_calls()
             failed = {name for name, (completed, _, _) in endings.items() if not completed}
             results = {name: (at, result) for name, (_, at, result) in endings.items() if result}
             approved = judge.approvals_of(effects, storm.sent, faults.restored)
@@ -54,7 +54,7 @@ async def chaos(calls, seed, at_once=25, on="postgres"):
         for record in audit
         if "outcome" in record and record.get("risk", "read") != "read"
     )
-    done = {"runs": len(storm.started), "starts that repeated a key": len(storm.repeats)}
+    done = {"gated calls": gated, "runs": len(storm.started), "starts that repeated a key": len(storm.repeats)}
     done |= {"approvals": len(storm.approvals), "decisions sent": len(storm.sent)}
     done |= {"requests that reached the bank": len(effects), **faults.made, **dict(sorted(ended.items()))}
     done |= {
@@ -83,7 +83,7 @@ async def _weather(storm, faults, store, calls, at_once):
     """Gives the runs that did not end."""
 
     def enough():
-        return len(storm.approvals) >= calls and faults.rounds > 0
+        return storm.gated_calls() >= calls and faults.rounds > 0
 
     async def unfinished():
         going = {name for name in storm.started if await storm.is_open(name)}

@@ -5,6 +5,7 @@ import json
 import random
 import signal
 import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 
@@ -25,11 +26,11 @@ APPROVAL_SECONDS = 12
 
 
 class Faults:
-    def __init__(self, seed, storm, deployment, server, postgres):
+    def __init__(self, seed, storm, deployment, server, postgres, pause):
         self._luck, self._storm = random.Random(seed), storm
         self._deployment, self._server, self._postgres = deployment, server, postgres
         self._temporal, self._store = deployment.temporal, deployment.client._store
-        self._workers = []
+        self._workers, self._pause = [], pause
         self.made, self.rounds = Counter(), 0
         self.restored = set()
         """The runs that were open between a backup and its restore, and so may have lost steps."""
@@ -47,11 +48,12 @@ class Faults:
         while True:
             self._luck.shuffle(faults)
             for fault in faults:
-                await asyncio.sleep(self._luck.uniform(1, 3))
+                await asyncio.sleep(self._pause * self._luck.uniform(0.5, 1.5))
                 if enough():
                     return
                 await fault()
             self.rounds += 1
+            print(f"... round {self.rounds}: {self._storm.gated_calls():,} gated calls", file=sys.stderr, flush=True)
 
     async def operate(self):
         """Acknowledge each restore that Bramka reports, after a moment in which effects must wait.

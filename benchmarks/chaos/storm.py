@@ -6,7 +6,7 @@ import random
 import time
 import uuid
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -25,9 +25,19 @@ class Storm:
         """The workflow id behind each approval that a sub-agent has asked for."""
         self.repeats = {}
         """The runs that were started with the key of another, each with the name of that one."""
+        self._payments, self._bank_read = set(), 0
         self._orders = deployment.folder / "orders"
         self._orders.mkdir()
         self._deciding, self._numbers = set(), count()
+
+    def gated_calls(self):
+        """How many different payments have been put to a person or have reached the bank."""
+        with suppress(FileNotFoundError), (self._deployment.folder / "bank.jsonl").open("rb") as bank:
+            bank.seek(self._bank_read)
+            for line in takewhile(lambda line: line.endswith(b"\n"), bank):
+                self._payments.add(json.loads(line)["payment"])
+                self._bank_read += len(line)
+        return len(self._payments)
 
     async def drive(self, enough):
         """Start one run after another until `enough()`, and see each to its end."""
@@ -71,6 +81,7 @@ class Storm:
                 for approval in await self._deployment.client.pending(limit=1_000):
                     if approval.approval_id not in self.approvals:
                         self.approvals.add(approval.approval_id)
+                        self._payments.add(approval.arguments["payment"])
                         self.sub_agents += [approval.workflow_id] * bool(approval.on_behalf_of)
                         self._deciding.add(asyncio.create_task(self._answer(approval)))
             await asyncio.sleep(0.2)
