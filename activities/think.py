@@ -16,7 +16,7 @@ from bramka.activities.thinking.step import Step
 from bramka.activities.validation import CallValidator
 from bramka.core.base import ids
 from bramka.core.base.data import repair_text
-from bramka.core.base.errors import ContextOverflow, ModelUnavailable, SetupError
+from bramka.core.base.errors import ContextOverflow, ModelUnavailable, NotFound, SetupError
 from bramka.core.base.messages import ProposedCall, Reply
 from bramka.core.base.runs import Status
 from bramka.core.base.steps import Proposal, Think
@@ -175,7 +175,10 @@ def _open(
         message=request.message,
     )
     _note_pending(tx, step)
-    return step, (transcripts.message(tx, request.run, request.message) or "") if request.message else None
+    message = transcripts.message(tx, request.run, request.message) if request.message else None
+    if request.message and message is None:
+        raise NotFound(f"A message of run {request.run} is not in this store. A restore may have lost it.")
+    return step, message
 
 
 def _note_pending(tx: Tx, step: Step) -> None:

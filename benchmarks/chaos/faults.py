@@ -156,7 +156,8 @@ class Faults:
 
         async def put_back():
             with suppress(subprocess.CalledProcessError):  # It can deadlock with a worker, and then changes nothing.
-                return await restore()
+                await restore()
+                return True
 
         await eventually(put_back)
         self.restored |= set(self._storm.started[started:])

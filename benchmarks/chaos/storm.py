@@ -57,7 +57,9 @@ class Storm:
         while not await self._start(name, number):
             await asyncio.sleep(1)
         while await self.is_open(name):
-            await asyncio.sleep(1)
+            await asyncio.sleep(0.2)
+            with suppress(RPCError, WorkflowFailureError):
+                await self._temporal.get_workflow_handle(name).result()
         self.going.discard(name)
 
     async def ending(self, name):

@@ -18,7 +18,9 @@ def fast_clock():
     if library is None:
         pytest.skip("libfaketime is not installed. Install Debian's package of that name.")
     # With the times of files shifted too, Python would compile every module again, and then so would all others.
-    return {"LD_PRELOAD": str(library), "FAKETIME": "+600", "FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1"}
+    real = {"NO_FAKE_STAT": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    # Its fix for monotonic waits has every thread spin on the interpreter's lock.
+    return {"LD_PRELOAD": str(library), "FAKETIME": "+600", "FAKETIME_FORCE_MONOTONIC_FIX": "0", **real}
 
 
 def test_the_clock_follows_the_latest_time_that_temporal_stamped():
