@@ -11,8 +11,10 @@ from pathlib import Path
 
 from benchmarks.speed import (
     allowances,
+    ceiling,
     costs,
     decisions,
+    in_flight,
     long_chat,
     long_run,
     parked,
@@ -29,6 +31,8 @@ MEASUREMENTS = {
     "long-run": long_run,
     "long-chat": long_chat,
     "stores": stores,
+    "ceiling": ceiling,
+    "in-flight": in_flight,
     "costs": costs,
     "startup": startup,
     "parked": parked,

@@ -33,6 +33,7 @@ class Contender:
                 "TEMPORAL_ADDRESS": self.temporal.service_client.config.target_host,
                 "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}",
                 "ANTHROPIC_API_KEY": "loopback",
+                "BENCH_FOLDER": str(self.folder),
                 "BENCH_POLLS": str(WORKFLOW_POLLS),  # They would speed up any worker, so all get as many as ours.
             }
             self.model = await self._serve("model", port)

@@ -18,7 +18,7 @@ ACTIONS = {
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED,
     EventType.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES,
 }
-"""The events that Temporal Cloud bills. It also bills heartbeats, retries and queries, which leave no event."""
+"""What Temporal Cloud bills, beside local activities, and heartbeats, retries and queries, which leave no event."""
 
 
 def store_bytes(bramka):
@@ -45,5 +45,6 @@ async def measure(options):
             events = await bramka.history((await at_once(1, count, shape))[-1])
             sizes = sum(event.ByteSize() for event in events), (store_bytes(bramka) - before) / count
             actions = sum(event.event_type in ACTIONS for event in events)
+            actions += sum(e.marker_recorded_event_attributes.marker_name == "core_local_activity" for e in events)
             rows.append([title, actions, len(events), *(report.number(size / 1000) for size in sizes)])
     report.table(["One run", "Actions", "Events", "History, KB", "Store, KB"], rows)

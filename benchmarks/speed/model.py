@@ -7,6 +7,7 @@ than the runtimes that are being measured.
 import asyncio
 import itertools
 import json
+import os
 import re
 import sys
 
@@ -48,7 +49,12 @@ async def converse(reader, writer):
     try:
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
-            kind, body = respond(await reader.readexactly(int(_LENGTH.search(head)[1])))
+            request = await reader.readexactly(int(_LENGTH.search(head)[1]))
+            if script.HOLD.encode() in request:
+                print("Holding", flush=True)
+                while os.path.exists(os.path.join(os.environ["BENCH_FOLDER"], "hold")):
+                    await asyncio.sleep(2)
+            kind, body = respond(request)
             writer.write(
                 f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
             )
@@ -59,7 +65,7 @@ async def converse(reader, writer):
 
 
 async def serve(port):
-    server = await asyncio.start_server(converse, "127.0.0.1", port, limit=2**22)
+    server = await asyncio.start_server(converse, "127.0.0.1", port, limit=2**22, backlog=1_000)
     print("Serving", flush=True)
     await server.serve_forever()
 

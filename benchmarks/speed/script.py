@@ -7,6 +7,8 @@ import re
 
 MODEL = "claude-sonnet-5-6"
 INSTRUCTIONS = "Read every page in order, then say how many there were."
+HOLD = "[[hold]]"
+"""A request with this in it gets no reply for as long as the model's folder has a file named `hold`."""
 
 _MARK = re.compile(rb"\[\[page (\d+) of (\d+), (\d+) bytes(, then pay)?\]\]")
 _PROSE = "The parcel left the warehouse on Monday, and the carrier has scanned it twice since. "

@@ -17,7 +17,8 @@ from tests.processes import ROOT
     [
         ["throughput", "parked"],
         pytest.param(
-            ["decisions", "allowances", "long-run", "long-chat", "stores", "costs", "startup"], marks=pytest.mark.opt_in
+            ["decisions", "allowances", "long-run", "long-chat", "stores", "ceiling", "in-flight", "costs", "startup"],
+            marks=pytest.mark.opt_in,
         ),
     ],
     ids=" ".join,

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from bramka import Agent, Risk, tool
+from bramka import Agent, Risk, RunFailed, tool
 from bramka.activities import witness
 from bramka.store import calls, marks
 from bramka.store.store import retry_outages
@@ -190,3 +190,12 @@ async def test_a_worker_on_a_copy_of_the_store_stops_itself_and_not_the_original
     await held_back(drill, await drill.client.start_call("shop", "credit", {"order": "drill"}))
     await (await test.client.start_call("shop", "credit", {"order": "second"})).result()
     assert (paid, await read(test, marks.restores)) == (["first", "second"], [])
+
+
+async def test_a_model_is_not_asked_with_a_message_that_the_store_has_lost(harness, monkeypatch):
+    monkeypatch.setattr("bramka.activities.boundary.ROLLING_DEPLOY", timedelta(0))
+    monkeypatch.setattr("bramka.store.transcripts.save_message", lambda *_: True)
+    test = await harness(Agent("shop", model=(model := ScriptedModel("Done."))))
+    with pytest.raises(RunFailed, match="A restore may have lost it"):
+        await (await test.client.start("shop", "Refund A.")).result()
+    assert not model.requests

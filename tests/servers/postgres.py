@@ -10,6 +10,7 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.processes import free_port
@@ -29,8 +30,8 @@ def find_pgbouncer():
 
 
 class PostgresServer:
-    def __init__(self, standby_of=None):
-        self._primary = standby_of
+    def __init__(self, standby_of=None, flushing=False):
+        self._primary, self._flushing = standby_of, flushing
         self._bin = find_postgres()
         self._folder = Path(tempfile.mkdtemp(prefix="bramka-postgres-"))
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL does not run as root.
@@ -53,12 +54,18 @@ class PostgresServer:
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
-        options += " -c fsync=off -c full_page_writes=off"  # Tests crash the server, and never the machine.
+        if not self._flushing:
+            options += " -c fsync=off -c full_page_writes=off"  # Tests crash the server, and never the machine.
         self._run("pg_ctl", "start", "--wait", "-o", options, "-l", str(self._folder / "log"))
 
     def stop(self, check=True):
         """As abruptly as a crash."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate", check=check)
+
+    def cpu_seconds(self):
+        """Of the server and all its processes, including those that have ended."""
+        server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+        return sum(server.cpu_times()[:4]) + sum(sum(one.cpu_times()[:2]) for one in server.children())
 
     def promote(self):
         self._run("pg_ctl", "promote", "--wait")
