@@ -1,4 +1,4 @@
-"""The most that a store takes, with no Temporal and no model: the ledger's own transactions, as fast as they go."""
+"""The most that a store and its witness take, with no run and no model: their own writes, as fast as they go."""
 
 import asyncio
 import tempfile
@@ -7,11 +7,14 @@ import uuid
 from contextlib import nullcontext
 from datetime import timedelta
 from itertools import product
+from pathlib import Path
 
+from benchmarks.cluster import TemporalServer
 from benchmarks.speed import report, script
 from benchmarks.speed.allowances import TERMS
 from benchmarks.speed.contenders import at_once
 from bramka import Risk
+from bramka.activities.witness import Witness
 from bramka.core.base.messages import UserMessage
 from bramka.core.base.steps import Proposal
 from bramka.core.conversation.transcript import Counters, Entry, Transcript
@@ -19,6 +22,7 @@ from bramka.core.definitions.results import Result
 from bramka.core.gate.admission import Candidate
 from bramka.core.gate.call_record import CallState
 from bramka.core.gate.ledger import Attempt
+from bramka.core.gate.marks import Mark
 from bramka.store import Store, ledger, runs, transcripts
 from tests.samples import begin_run, policy_of, proposed_call
 from tests.servers.postgres import PostgresServer, find_postgres
@@ -66,6 +70,25 @@ async def timed(url, postgres, quota, count):
     }
 
 
+async def marks_a_second(count):
+    """Each effect reads the end of one workflow's history, and sends it a signal."""
+
+    async def effect():
+        await witness.latest()
+        await witness.record(Mark(id=uuid.uuid4().hex))
+
+    with tempfile.TemporaryDirectory() as folder:
+        async with (
+            TemporalServer(Path(folder)) as server,
+            await Store.open(f"sqlite:///{folder}/store.db", migrate=True) as store,
+        ):
+            witness = Witness(server.client, store)
+            await effect()
+            started = time.perf_counter()
+            await at_once(AT_ONCE, count, effect)
+            return count / (time.perf_counter() - started)
+
+
 async def measure(options):
     samples, count = report.Samples(), options.scaled(60)
     with PostgresServer(flushing=True) if find_postgres() else nullcontext() as postgres:
@@ -80,3 +103,5 @@ async def measure(options):
         [*setup, *(report.spread(samples[*setup, key]) for key in ("speed", "own", "database"))] for setup in setups
     ]
     report.table(["Store", "Load", "Steps a second", "CPU of the client, ms a step", "Of PostgreSQL"], rows)
+    speeds = [await marks_a_second(count * STEPS) for _ in range(options.repeats)]
+    report.table(["Temporal", "Effects a second"], [["`BramkaWitness`", report.spread(speeds)]])
