@@ -1,6 +1,5 @@
 """The most that a store and its witness take, with no run and no model: their own writes, as fast as they go."""
 
-import asyncio
 import tempfile
 import time
 import uuid
@@ -8,6 +7,8 @@ from contextlib import nullcontext
 from datetime import timedelta
 from itertools import product
 from pathlib import Path
+
+import psycopg
 
 from benchmarks.cluster import TemporalServer
 from benchmarks.speed import report, script
@@ -58,7 +59,10 @@ async def one_run(store, quota):
 
 async def timed(url, postgres, quota, count):
     async with await Store.open(url, migrate=True) as store:
-        await asyncio.gather(*(one_run(store, quota) for _ in range(min(count, AT_ONCE))))
+        await at_once(AT_ONCE, count, lambda: one_run(store, quota))
+        if postgres:  # As autovacuum does within a minute. Until then, plans that were made for empty tables scan them.
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("ANALYZE")
         before, own, started = postgres.cpu_seconds() if postgres else 0, time.process_time(), time.perf_counter()
         await at_once(AT_ONCE, count, lambda: one_run(store, quota))
         seconds, steps = time.perf_counter() - started, count * STEPS
