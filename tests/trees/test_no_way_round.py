@@ -102,11 +102,10 @@ async def test_no_tree_exceeds_a_limit_that_its_root_could_not(harness, store_ur
     assert reached == {"steps", "approvals", "tokens", "pay", "look", "quota"}
 
 
-async def test_a_tree_has_at_most_twenty_sub_agents_at_work(harness, monkeypatch):
-    monkeypatch.setattr("bramka.core.gate.admission.MAX_DELEGATIONS", 3)
-    test = await harness(agent("desk", agent("team", agent("billing"))))
-    run = await test.client.start("desk", task(to("team", [to("billing")] * 3)))
-    assert (await run.result()).output.count("at most 3 sub-agents can work at once") == 1
+async def test_a_tree_has_at_most_twenty_sub_agents_at_work(harness):
+    test = await harness(agent("desk", agent("team", agent("billing"), agent("shipping"))))
+    run = await test.client.start("desk", task(to("team", [to("billing"), to("shipping")] * 10)))
+    assert (await run.result()).output.count("at most 20 sub-agents can work at once") == 1
 
 
 async def test_what_was_denied_to_one_run_is_not_asked_again_or_allowed_in_another(harness):
