@@ -6,7 +6,7 @@ from bramka.core.records.audit import Event
 from bramka.store import audit, rechecks, runs
 from bramka.store.database import Tx
 
-_WITHOUT_CONTENT = ("tool", "call_id", "approval_id", "expires_at", "is_question", "decision", "outcome")
+_WITHOUT_CONTENT = ("tool", "call_id", "approval_id", "expires_at", "is_question", "decision", "outcome", "repeats")
 
 
 def append(tx: Tx, run: Run, event: Event, /, **details: object) -> None:

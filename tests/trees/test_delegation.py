@@ -218,6 +218,8 @@ async def test_no_reset_of_parent_or_child_repeats_an_effect(harness, temporal):
     again = await eventually(lambda: _second(run, unlike=orphaned))
     await test.approve(again)
     assert ((await run.result()).output, paid) == ("paid 2", [1, 2])
+    done = [one for one in await audit_of(test.client, run, "run.relayed") if one.get("outcome") == "done"]
+    assert [one.get("repeats") for one in done] == [None, done[0]["call_id"], None]
 
     await reset(temporal, again.workflow_id, before_first("think"))
     await eventually(lambda: _has_ended(temporal, again.workflow_id))

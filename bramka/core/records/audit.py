@@ -48,7 +48,8 @@ class Event(StrEnum):
     """The run started a sub-agent's. It has `call_id`, `tool`, `sub_agent`, and the workflow id in `sub_run`."""
     RUN_RELAYED = "run.relayed"
     """An approval or an effect of a sub-agent began or ended. It has that record's event in `of`, `sub_agent`,
-    `sub_run` and the call's ids. The sub-agent's own chain has the content.
+    `sub_run` and the call's ids, with `repeats` if it got an earlier call's result. The sub-agent's own chain has the
+    content.
     """
     TURN_ENDED = "turn.ended"
     """A turn ended. It has `status`, `turn`, `steps` and `detail`, and `cost` and `reflections` if there are any."""
