@@ -122,7 +122,7 @@ class _Publisher:
 
     async def _save(self, text: str) -> bool:
         if changed := text != self._saved:
-            await self._step.store.write(drafts.save, self._run, self._step.id, self._attempt, text)
+            await self._step.store.write_fleetingly(drafts.save, self._run, self._step.id, self._attempt, text)
             self._saved = text
         return changed
 

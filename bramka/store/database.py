@@ -38,10 +38,6 @@ class Tx(ABC):
     def wake(self, run: str) -> None:
         """Once this has committed, wake whoever waits to read more of a run."""
 
-    @abstractmethod
-    def skip_flush(self) -> None:
-        """Let this commit without waiting for the disk, where the database can. A power cut may undo it."""
-
     def now(self) -> datetime:
         """Temporal's time in a worker, and the database's anywhere else."""
         if self.clock and (now := self.clock.now()):

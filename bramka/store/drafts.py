@@ -10,7 +10,6 @@ _RECORDED = "SELECT 1 FROM entries WHERE entries.run = {} AND entries.depth = {}
 
 def save(tx: Tx, run: str, entry: str, attempt: int, text: str) -> None:
     """An attempt that another has overtaken, or whose run has ended, writes nothing."""
-    tx.skip_flush()
     tx.lock(run)
     going = tx.value("SELECT 1 FROM runs WHERE id = ? AND ended_at IS NULL", run)
     if going and not tx.value(_RECORDED.format("?", "?", "?"), run, depth(entry), entry):

@@ -58,9 +58,6 @@ class PostgresTx(Tx):
     def wake(self, run: str) -> None:
         self._woken.add(run)
 
-    def skip_flush(self) -> None:
-        self.execute("SET LOCAL synchronous_commit = off")
-
     def commit_and_wake(self) -> None:
         """Notifying comes after the commit, or a server-wide lock would be held until the disk has it."""
         if self._woken:

@@ -31,9 +31,6 @@ class SQLiteTx(Tx):
     def wake(self, run: str) -> None:
         """SQLite cannot tell another process, so readers poll."""
 
-    def skip_flush(self) -> None:
-        """SQLite cannot change that within a transaction."""
-
 
 class SQLite(Database):
     writers = 1
