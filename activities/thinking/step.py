@@ -72,9 +72,8 @@ class Step:
     @property
     def guardrails(self) -> Sequence[Guardrail]:
         """The agent's own, and those that keep a sub-agent from seeing personal data which its parent could not."""
-        above = inherited(lineage.checks) if (lineage := self.active.run.lineage) else ()
-        unmet = self.unmet_checks
-        return [*self.agent.guardrails, *(one for one in above if unmet.intersection(one.required_checks()))]
+        above = inherited(lineage.checks, self.agent.required_checks) if (lineage := self.active.run.lineage) else ()
+        return [*self.agent.guardrails, *above]
 
     @property
     def unmet_checks(self) -> set[str]:

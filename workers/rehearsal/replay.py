@@ -122,14 +122,10 @@ class Replay:
         if not script.cues:
             return "it has no finished turn"
         agent, lineage = self._agents[recording.run.agent], recording.run.lineage
-        models = [
-            one
-            for model in [agent.model, *agent.auxiliary_models]
-            if isinstance(model, Model)
-            for one in model.members()
-        ]
-        if lineage and lineage.personal_data and not all(model.sees_personal_data for model in models):
-            return "its parent held personal data, which one of this agent's models may not see"
+        if lineage and lineage.personal_data:
+            models = (model for model in [agent.model, *agent.auxiliary_models] if isinstance(model, Model))
+            if not all(one.sees_personal_data for model in models for one in model.members()):
+                return "its parent held personal data, which one of this agent's models may not see"
         checks = agent.required_checks
         if lost := [c for c in recording.manifest.required_checks if c not in checks and c != "a stop rule"]:
             return f"the agent lacks a guardrail that it had: {lost[0]}"
@@ -139,9 +135,7 @@ class Replay:
         run = script.recording.run
         agent = self._agents[run.agent]
         if run.lineage:  # It is played by itself, so it is given the guardrails that it had from the runs above it.
-            above = (
-                one for one in inherited(run.lineage.checks) if set(one.required_checks()) - {*agent.required_checks}
-            )
+            above = inherited(run.lineage.checks, agent.required_checks)
             agent = replace(agent, guardrails=[*agent.guardrails, *above])
         deps = agents.NoDeps() if agent.lifespan and not self._plan.live else self._deps.get(agent.lifespan)
         async with scratch.in_memory(self._store.key) as store:

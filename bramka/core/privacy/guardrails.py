@@ -267,9 +267,17 @@ def in_order(guardrails: Sequence[Guardrail], source: Source) -> list[Guardrail]
     return sorted(covering, key=lambda one: (not isinstance(one, PrivacyRouter), not isinstance(one, PersonalData)))
 
 
+def inherited(checks: tuple[str, ...], own: Collection[str]) -> list[Guardrail]:
+    """What stands in a sub-agent for the `checks` of the runs above it that are not among its `own`.
+
+    Only those for personal data in results are inherited.
+    """
+    unmet = set(checks).difference(own)
+    return [one for one in _result_finders(checks) if unmet.intersection(one.required_checks())]
+
+
 @lru_cache(maxsize=256)
-def inherited(checks: tuple[str, ...]) -> tuple[Guardrail, ...]:
-    """What stands in a sub-agent for these checks of the runs above it: those for personal data in results."""
+def _result_finders(checks: tuple[str, ...]) -> tuple[Guardrail, ...]:
     sought = {finder: sought_in_results(checks, finder.__name__) for finder in (PrivacyRouter, PersonalData)}
     on: tuple[Source] = ("result",)
     return tuple(finder(kinds=one.kinds, regions=one.regions, on=on) for finder, one in sought.items() if one.kinds)
