@@ -92,7 +92,7 @@ class CallValidator:
                 risk=tools[one.name].risk if one.name in tools else None,
                 delegates=one.name in tools and bool(tools[one.name].agent),
                 manifest=manifest,
-                on_behalf_of=tuple(ancestor.agent for ancestor in run.ancestors),
+                on_behalf_of=tuple(run.on_behalf_of),
             )
             validated.append(await self._validate(call, one.arguments))
         # Only now are all of the step's sensitive values known.
@@ -319,7 +319,7 @@ def _check_delegation(run: Run, agent: str) -> None:
     """Loading an app checks its tree, but a run's ancestors may have begun under other code."""
     if run.workflow_type == "GatedCall":
         raise InvalidInput("a sub-agent is no tool to call by itself. Start a run of it.")
-    if len(run.ancestors) >= MAX_DEPTH or agent in (run.agent, *(ancestor.agent for ancestor in run.ancestors)):
+    if len(run.ancestors) >= MAX_DEPTH or agent in (run.agent, *run.on_behalf_of):
         raise InvalidInput(f"sub-agents go at most {MAX_DEPTH} deep, and never in a cycle.")
 
 

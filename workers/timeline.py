@@ -136,7 +136,7 @@ def of_run(
         triggered_by=masker.text(run.triggered_by),
         started_at=run.started_at,
         ended_at=row.ended_at,
-        on_behalf_of=[ancestor.agent for ancestor in run.ancestors],
+        on_behalf_of=run.on_behalf_of,
         steps=below.steps + (last.counters.steps if last else 0),
         usage=below.usage + (last.counters.usage if last else Usage()),
         head=row.head,

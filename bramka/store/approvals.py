@@ -43,7 +43,7 @@ def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime)
         why_asked=call.why_asked,
         question=str(call.shown.get("question", "")) if call.is_question else "",
         warnings=[call.warning] if call.warning else [],
-        on_behalf_of=[ancestor.agent for ancestor in run.ancestors],
+        on_behalf_of=run.on_behalf_of,
         root_workflow_id=run.ancestors[0].workflow_id if run.lineage else None,
     )
     gate = ApprovalRecord(shown=shown, run=run.id, call_id=call.id, policies=call.policies, opened_at=since)

@@ -121,7 +121,7 @@ def with_progress(tx: Tx, masked_runs: Sequence[Run]) -> list[ListedRun]:
             **dict(run),
             **progress[run.id],
             run=run.id,
-            on_behalf_of=[ancestor.agent for ancestor in run.ancestors],
+            on_behalf_of=run.on_behalf_of,
             delegated_by=run.ancestors[-1].workflow_id if run.lineage else None,
         )
         for run in masked_runs

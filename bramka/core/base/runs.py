@@ -150,6 +150,11 @@ class Run(Versioned):
         return self.lineage.ancestors if self.lineage else ()
 
     @property
+    def on_behalf_of(self) -> list[str]:
+        """The agents that delegated to this one, the first run's first."""
+        return [ancestor.agent for ancestor in self.ancestors]
+
+    @property
     def root(self) -> str:
         """The run at the top of its tree, which may be this one."""
         return self.ancestors[0].run if self.lineage else self.id
