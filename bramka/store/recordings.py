@@ -95,15 +95,21 @@ def _page(tx: Tx, selection: Selection, after: tuple[object, str]) -> list[Recor
     )
     before = accumulate((row[3] for row in rows), initial=0)
     page = _recordings(tx, [row for row, entries in zip(rows, before, strict=False) if entries < _PAGE_ENTRIES])
-    if selection.trees and (roots := {recording.run.id: [recording] for recording in page}):
-        sql = "SELECT id, body, head FROM bramka_descendants JOIN runs ON id = run WHERE ancestor IN ({})"
-        rows = tx.rows(f"{sql.format(placeholders(roots))} ORDER BY started_at", *roots)
-        for child in (
-            one for n in range(0, len(rows), _PAGE_RUNS) for one in _recordings(tx, rows[n : n + _PAGE_RUNS])
-        ):
-            child.tree = roots[child.run.root][0].tree = roots[child.run.root]
-            roots[child.run.root].append(child)
+    if selection.trees and page:
+        _add_trees(tx, page)
     return page
+
+
+def _add_trees(tx: Tx, roots: Sequence[Recording]) -> None:
+    trees = {root.run.id: [root] for root in roots}
+    below = one_of("ancestor", trees)
+    sql = f"SELECT id, body, head FROM bramka_descendants JOIN runs ON id = run WHERE {below.sql} ORDER BY started_at"
+    rows = tx.rows(sql, *below.values)
+    for start in range(0, len(rows), _PAGE_RUNS):
+        for child in _recordings(tx, rows[start : start + _PAGE_RUNS]):
+            tree = trees[child.run.root]
+            tree.append(child)
+            child.tree = tree[0].tree = tree
 
 
 def _recordings(tx: Tx, rows: Sequence[Any]) -> list[Recording]:

@@ -205,10 +205,13 @@ class _Choice:
                 if not counts(match.run):
                     continue
                 if match.exact:
+                    if match.run.root in trees:
+                        continue
                     whole = await store.read(erasure_search.tree_of, match.run)
-                    for run in whole if match.run.root not in trees else ():
+                    if len(whole) > 1:  # A lone run cannot match again, so it need not be remembered.
+                        trees.add(match.run.root)
+                    for run in whole:
                         yield run
-                    trees.update(run.root for run in whole[1:2])
                 elif match.doubtful:
                     self._doubtful += 1
                 else:
