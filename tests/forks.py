@@ -51,14 +51,7 @@ class Fork:
 
     def __init__(self, arguments, *, env, cwd, stdin, stdout, stderr):
         job = json.dumps({"arguments": arguments, "env": env, "cwd": str(cwd)}).encode()
-        streams = [
-            file if isinstance(file, int) else file.fileno()
-            for file in (
-                stdin,
-                stdout,
-                stderr,
-            )
-        ]
+        streams = [file if isinstance(file, int) else file.fileno() for file in (stdin, stdout, stderr)]
         self.returncode = None
         self._reports, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, _starting:

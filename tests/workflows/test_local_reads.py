@@ -44,6 +44,8 @@ async def local_activities(temporal, run):
     found = []
     for event in (await temporal.get_workflow_handle(run.id).fetch_history()).events:
         if (marker := event.marker_recorded_event_attributes).marker_name == "core_local_activity":
+            activity = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
+            assert activity in ("bramka.call", "bramka.finish")
             found.append((json.loads(event.user_metadata.summary.data), not marker.HasField("failure")))
     return found
 
