@@ -59,6 +59,7 @@ async def one_run(store, quota):
 
 async def timed(url, postgres, quota, count):
     async with await Store.open(url, migrate=True) as store:
+        store.clock.observe(store.now())  # A worker does not ask the database for the time.
         await at_once(AT_ONCE, count, lambda: one_run(store, quota))
         if postgres:  # As autovacuum does within a minute. Until then, plans that were made for empty tables scan them.
             with psycopg.connect(url, autocommit=True) as connection:

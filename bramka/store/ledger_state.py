@@ -94,9 +94,9 @@ def with_allowance(tx: Tx, run: Run, call: CallRecord, policy: CallPolicy, state
         return state
     return replace(
         state,
-        spent=quotas.spent(tx, call, policy.allowance),
         suspended=suspensions.covers(tx, call),
         turned_down=calls.turned_down(tx, run.root, call.tool),
+        spent=quotas.spent(tx, call, policy.allowance),  # Last, since it makes the tenant's other calls wait.
     )
 
 

@@ -1,12 +1,15 @@
 """What quotas have spent. An amount is reserved in its admission's transaction, and counts until its call ends.
 
 From then it stays spent for the quota's period if the call is done or unknown, and is given back otherwise.
+
+A tenant's calls take turns from `_lock` to their commit, so what a transaction does after it sets a busy quota's rate.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import reduce
+from typing import NamedTuple
 
 from bramka.core.base.data import timestamp
 from bramka.core.gate.allowing import EXACT, AllowanceTerms, QuotaShare
@@ -15,35 +18,66 @@ from bramka.core.records.stats import QuotaLeft
 from bramka.store.database import Tx, conditions
 
 _COUNTING = (CallState.PROPOSED, CallState.CLAIMED, CallState.DONE, CallState.UNKNOWN)
+_END = (
+    "UPDATE bramka_quota_uses SET ended_at = ? WHERE call_id = ? AND NOT EXISTS"
+    " (SELECT 1 FROM bramka_quota_sums AS sums WHERE sums.quota = bramka_quota_uses.quota AND since >= ?)"
+)
+"""Ending an open use changes no sum, unless a clock that is ahead has moved one's period past that end."""
+
+
+class _Use(NamedTuple):
+    terms: AllowanceTerms
+    is_open: bool
+
+
+class _Sum(NamedTuple):
+    since: str
+    used: Decimal
+    is_stored: bool
 
 
 def spent(tx: Tx, call: CallRecord, terms: AllowanceTerms) -> dict[str, Decimal]:
-    """What each of these quotas has spent without this call. It holds until the transaction ends."""
+    """What each of these quotas has spent without this call.
+
+    It holds until the transaction ends, unless the call has reserved its amount already and still has room.
+    """
     if not terms.quotas:
         return {}
+    now, sql = _now(tx), "SELECT quota, amount FROM bramka_quota_uses WHERE call_id = ?"
+    own = {quota: Decimal(amount) for quota, amount in tx.rows(sql, call.id)} if call.allowed else {}
+
+    def without_own(sums: Mapping[str, Decimal]) -> dict[str, Decimal]:
+        return {quota: EXACT.subtract(used, own.get(quota, 0)) for quota, used in sums.items()}
+
+    if own == {share.id: terms.amount for share in terms.quotas}:  # No other call can take that room.
+        seen = without_own({share.id: kept.used for share in terms.quotas if (kept := _kept(tx, share, now))})
+        if seen.keys() == own.keys() and not terms.objection(seen):
+            return seen
     _lock(tx, call)
-    now = _now(tx)
-    own = (
-        dict(tx.rows("SELECT quota, amount FROM bramka_quota_uses WHERE call_id = ?", call.id)) if call.allowed else {}
-    )
-    return {q.id: EXACT.subtract(_sum(tx, call, q, now), Decimal(own.get(q.id, 0))) for q in terms.quotas}
+    return without_own({share.id: _sum(tx, call, share, now) for share in terms.quotas})
 
 
 def follow(tx: Tx, before: CallRecord | None, call: CallRecord) -> None:
     """Keep the quotas in step with a change to a call."""
-    if _use(before) == _use(call):
+    held, holds = _use(before), _use(call)
+    if held == holds:
         return
+    ended_at = timestamp(_now(tx)) if holds and not holds.is_open else None
     _lock(tx, call)
-    for quota, amount, ended_at in tx.rows(
-        "DELETE FROM bramka_quota_uses WHERE call_id = ? RETURNING quota, amount, ended_at", call.id
+    if (
+        holds
+        and held == (holds.terms, True)
+        and tx.execute(_END, ended_at, call.id, ended_at) == len(holds.terms.quotas)
     ):
-        _add(tx, quota, Decimal(amount).copy_negate(), ended_at)
-    if call.allowed and call.state in _COUNTING:
-        ended_at = None if call.state.open else timestamp(_now(tx))
-        for share in call.allowed.quotas:
+        return
+    sql = "DELETE FROM bramka_quota_uses WHERE call_id = ? RETURNING quota, amount, ended_at"
+    for quota, amount, then in tx.rows(sql, call.id) if held else ():
+        _add(tx, quota, Decimal(amount).copy_negate(), then)
+    if holds:
+        for share in holds.terms.quotas:
             sql = "INSERT INTO bramka_quota_uses (call_id, quota, amount, ended_at) VALUES (?, ?, ?, ?)"
-            tx.execute(sql, call.id, share.id, str(call.allowed.amount), ended_at)
-            _add(tx, share.id, call.allowed.amount, ended_at)
+            tx.execute(sql, call.id, share.id, str(holds.terms.amount), ended_at)
+            _add(tx, share.id, holds.terms.amount, ended_at)
 
 
 def usage(tx: Tx, tenant: str | None = None) -> list[QuotaLeft]:
@@ -70,8 +104,10 @@ def advance(tx: Tx, by: timedelta) -> None:
     tx.execute(f"{sql} ON CONFLICT (name) DO UPDATE SET value = excluded.value", str((_shift(tx) + by).total_seconds()))
 
 
-def _use(call: CallRecord | None) -> tuple[AllowanceTerms, bool] | None:
-    return (call.allowed, call.state.open) if call and call.allowed and call.state in _COUNTING else None
+def _use(call: CallRecord | None) -> _Use | None:
+    if call and call.allowed and call.allowed.quotas and call.state in _COUNTING:
+        return _Use(call.allowed, call.state.open)
+    return None
 
 
 def _lock(tx: Tx, call: CallRecord) -> None:
@@ -79,16 +115,22 @@ def _lock(tx: Tx, call: CallRecord) -> None:
     tx.lock(f"quotas of {call.tenant}")
 
 
+def _kept(tx: Tx, share: QuotaShare, now: datetime) -> _Sum | None:
+    """The stored sum, less the uses that have left its period since it was written."""
+    sql = "SELECT since, spent, total FROM bramka_quota_sums WHERE quota = ? AND seconds = ?"
+    for before, then, total in tx.rows(sql, share.id, str(share.per.total_seconds())):
+        aged = _ended(tx, share.id, before, since := max(before, timestamp(now - share.per)))
+        return _Sum(since, EXACT.subtract(Decimal(then), aged), is_stored=not aged and Decimal(total) == share.total)
+    return None
+
+
 def _sum(tx: Tx, call: CallRecord, share: QuotaShare, now: datetime) -> Decimal:
     """Each use is added once and taken off once, so this does not slow as the uses grow."""
     seconds, since = str(share.per.total_seconds()), timestamp(now - share.per)
-    sql = "SELECT since, spent, total FROM bramka_quota_sums WHERE quota = ? AND seconds = ?"
-    if rows := tx.rows(sql, share.id, seconds):
-        ((before, then, total),) = rows
-        aged = _ended(tx, share.id, before, since)
-        if not aged and Decimal(total) == share.total:
-            return Decimal(then)
-        since, used = max(since, before), EXACT.subtract(Decimal(then), aged)
+    if kept := _kept(tx, share, now):
+        since, used, is_stored = kept
+        if is_stored:
+            return used
     else:
         sql = "SELECT amount FROM bramka_quota_uses WHERE quota = ? AND (ended_at IS NULL OR ended_at > ?)"
         used = _total(tx.rows(sql, share.id, since))
