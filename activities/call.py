@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from bramka import loops
-from bramka.activities import delegating, redeploying, restoring, telemetry
+from bramka.activities import delegating, redeploying, restoring, results, telemetry
 from bramka.activities.boundary import NotYet, execution
 from bramka.activities.capacity import Work
 from bramka.activities.reconciling import reconcile
@@ -146,7 +146,7 @@ class _Runner:
     async def read(self, record: CallRecord, known: LedgerState) -> CallRecord:
         if activity.info().attempt > 1:
             # Counted before it runs, so that a read which kills its worker is not tried for ever.
-            record = await self._change(record, lambda now: now.but(tries=now.tries + 1))
+            record = await self._change(record, lambda now: now.but(tries=now.tries + 1), None)
         started, found = time.monotonic(), frozenset[str]()
         try:
             checked = await self._validator.again(record)
@@ -159,7 +159,9 @@ class _Runner:
             outcome = record.refused(str(refusal))
         outcome = outcome.but(seconds=(seconds := time.monotonic() - started))
         self._runtime.quick_reads.took(record.agent, record.tool, seconds)
-        return await self._change(record, lambda now: outcome if now.state.open else now, found, durably=False)
+        return await self._change(
+            record, lambda now: outcome if now.state.open else now, outcome.result, found, durably=False
+        )
 
     async def _read(self, record: CallRecord, checked: Checked) -> tuple[CallRecord, frozenset[str]]:
         trouble = "the worker stopped while it was running"
@@ -239,7 +241,7 @@ class _Runner:
                 reported = rules.report(now, record.attempt_id, happened, result)
                 return now if reported is now else reported.but(seconds=seconds)
 
-            return await self._change(record, rule, found)
+            return await self._change(record, rule, result, found)
 
         def forget(done: asyncio.Task[CallRecord]) -> None:
             del self._runtime.effects[done]
@@ -316,11 +318,14 @@ class _Runner:
         self,
         record: CallRecord,
         rule: Callable[[CallRecord], CallRecord],
+        result: Result | None,
         found: frozenset[str] = frozenset(),
         durably: bool = True,
     ) -> CallRecord:
-        write = self._store.write_durably if durably else self._store.write
-        return await retry_outages(lambda: write(ledger.change, self._run, record.id, rule, found))
+        text = result.text if result else ""
+        return await results.record(
+            self._store, self._run, record.id, rule, text=text, found=found, known=self._masker, durably=durably
+        )
 
 
 def _timed_out(checked: Checked) -> str:

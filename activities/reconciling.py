@@ -1,5 +1,8 @@
 """Settling an unknown call by asking the tool's `reconcile` function."""
 
+from functools import partial
+
+from bramka.activities import results
 from bramka.activities.runtime import ActiveRun, Runtime
 from bramka.activities.validation import CallValidator
 from bramka.core.base.errors import InvalidInput, ToolError
@@ -7,7 +10,7 @@ from bramka.core.definitions.results import result_of
 from bramka.core.gate import ledger as rules
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.privacy.logs import log_error
-from bramka.store import erased, ledger, secrets
+from bramka.store import erased, secrets
 from bramka.toolkits.invoke import run_rule
 
 
@@ -43,6 +46,5 @@ async def reconcile(runtime: Runtime, active: ActiveRun, call: CallRecord) -> Ca
         log_error(masker, f"The reconcile function of {tool.name}", TypeError("Return a result, not True or False."))
         return call
     result, found = result_of(value, tool.result_schema)
-    return await store.write_durably(
-        ledger.change, active.run, call.id, lambda now: rules.resolve(now, happened, result, "reconcile"), found
-    )
+    rule = partial(rules.resolve, happened=happened, result=result, by="reconcile")
+    return await results.record(store, active.run, call.id, rule, text=result.text, found=found, known=masker)

@@ -36,6 +36,7 @@ from bramka.store import (
     marks,
     rechecks,
     runs,
+    secrets,
     transcripts,
     trees,
     versions,
@@ -91,6 +92,7 @@ class Reconciler:
         await witness.renew_if_long()
 
     async def report(self) -> None:
+        secrets.drop_unused()
         await self._runtime.report()
         # All workers of a namespace share one small allowance of visibility calls.
         queue = DescribeTaskQueueRequest(

@@ -2,7 +2,7 @@
 
 import math
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from bramka.core.base.errors import NotFound
 from bramka.core.base.ids import depth
@@ -17,6 +17,18 @@ from bramka.store.database import Tx, load
 _PREVIEW = 2_000
 
 
+class Preview(NamedTuple):
+    """The start of a result's text, as one masker shows it."""
+
+    of: str
+    masker: Masker
+    text: str
+
+
+def preview_of(text: str, masker: Masker) -> Preview:
+    return Preview(text, masker, masker.for_results.preview(text, _PREVIEW))
+
+
 def insert(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
     quotas.follow(tx, None, call)
     call = _audited(tx, run, call)
@@ -29,17 +41,18 @@ def insert(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
     return call
 
 
-def save(tx: Tx, run: Run, before: CallRecord, call: CallRecord) -> CallRecord:
+def save(tx: Tx, run: Run, before: CallRecord, call: CallRecord, preview: Preview | None = None) -> CallRecord:
+    """`preview` spares the transaction the masking, if it is of this result and by the run's masker."""
     if call is before:
         return call
-    quotas.follow(tx, before, call)
     if call.once and call.state in (CallState.DONE, CallState.UNKNOWN):
         rechecks.after_key_spent(tx, call)
-    call = _audited(tx, run, call)
+    call = _audited(tx, run, call, preview)
     tx.execute(
         "UPDATE calls SET state = ?, once = ?, started_at = ?, body = ?, result = ? WHERE id = ?",
         *(call.state, call.once, call.started_at, call, call.result, call.id),
     )
+    quotas.follow(tx, before, call)  # Last, since it makes the tenant's other calls wait.
     return call
 
 
@@ -247,7 +260,7 @@ def _joined(body: str, result: str | None) -> CallRecord:
     return load(CallRecord, body).but(result=Result.model_validate_json(result) if result else None)
 
 
-def _audited(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
+def _audited(tx: Tx, run: Run, call: CallRecord, preview: Preview | None = None) -> CallRecord:
     if call.state is CallState.PROPOSED:
         return call
     fields: dict[str, Any] = {"call_id": call.id, "tool": call.tool, "risk": call.risk, "arguments": call.shown}
@@ -255,9 +268,12 @@ def _audited(tx: Tx, run: Run, call: CallRecord) -> CallRecord:
         relays.append(tx, run, Event.CALL_STARTED, **fields, attempt=call.tries)
         return call
     masker, text = secrets.masker(tx, run.id), call.result.text if call.result else ""
-    call = call.but(
-        preview=WITHHELD_UNCHECKED if withheld(call, masker) else masker.for_results.preview(text, _PREVIEW)
-    )
+    if withheld(call, masker):
+        call = call.but(preview=WITHHELD_UNCHECKED)
+    elif preview and (preview.of, preview.masker) == (text, masker):
+        call = call.but(preview=preview.text)
+    else:
+        call = call.but(preview=preview_of(text, masker).text)
     if gate := approvals.of_call(tx, call):
         fields |= approvals.describe(tx, gate)
     elif call.allowed and call.started_at:

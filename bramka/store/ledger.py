@@ -99,14 +99,19 @@ def claim(tx: Tx, run: Run, call_id: str, attempt: Attempt, not_before: datetime
 
 
 def change(
-    tx: Tx, run: Run, call_id: str, rule: Callable[[CallRecord], CallRecord], found: Iterable[str] = ()
+    tx: Tx,
+    run: Run,
+    call_id: str,
+    rule: Callable[[CallRecord], CallRecord],
+    found: Iterable[str] = (),
+    preview: calls.Preview | None = None,
 ) -> CallRecord:
     """Apply a rule to one call. `found` are the sensitive values in what it adds."""
     trees.lock(tx, run)
     secrets.remember(tx, run.id, found)
     call = calls.get(tx, call_id)
     call.check_supported()
-    return calls.save(tx, run, call, rule(call))
+    return calls.save(tx, run, call, rule(call), preview)
 
 
 def note(tx: Tx, run: Run, call_id: str, rule: Callable[[CallRecord], CallRecord]) -> None:

@@ -3,43 +3,90 @@
 import json
 import threading
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from bramka.core.base.ids import fingerprint
 from bramka.core.privacy.hidden import Hidden, hidden_by
 from bramka.core.privacy.masking import Masker
-from bramka.store import runs
+from bramka.store import runs, sql
 from bramka.store.database import Tx
 
 _CACHED_BYTES = 32_000_000
-# A masker that is larger than the whole cache is given back as soon as another is needed.
-_maskers: LRUCache[tuple[object, ...], Masker] = LRUCache(_CACHED_BYTES, lambda m: min(m.size + 4_000, _CACHED_BYTES))
+_VALUE_BYTES = 40
+"""What one more value counts as, since a short one takes more memory than its length says."""
+_UNUSED_SECONDS = 20
+
+
+def _weight(masker: Masker) -> int:
+    """One that is larger than the whole cache is given back as soon as another is needed."""
+    return min(masker.size + _VALUE_BYTES * len(masker.secrets) + 4_000, _CACHED_BYTES)
+
+
+class _State(NamedTuple):
+    """It changes whenever a tree's values do."""
+
+    root: str
+    hidden: Hidden
+    values: int
+    checksum: int
+
+
+_maskers: TTLCache[_State, Masker] = TTLCache(_CACHED_BYTES, _UNUSED_SECONDS, getsizeof=_weight)
 _frozen: LRUCache[tuple[bytes, str], tuple[str, Hidden]] = LRUCache(10_000)
 _lock = threading.Lock()
 
 
 def remember(tx: Tx, run: str, values: Iterable[str]) -> None:
+    rows = []
     for value in values:
-        run = _frozen_by(tx, run)[0]
-        name = fingerprint(run, value)
-        sql = "INSERT INTO secrets (run, id, checksum, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        tx.execute(sql, run, name, int(name[:10], 16), json.dumps(value))
+        root = _frozen_by(tx, run)[0]
+        name = fingerprint(root, value)
+        rows.append((root, name, int(name[:10], 16), json.dumps(value)))
+    sql.insert(tx, "secrets (run, id, checksum, body)", rows, "ON CONFLICT DO NOTHING")
 
 
 def masker(tx: Tx, run: str) -> Masker:
-    """It is built again only when the run's values have changed, which their checksums show."""
-    run, hidden = _frozen_by(tx, run)
-    ((count, checksum),) = tx.rows("SELECT count(*), sum(checksum) FROM secrets WHERE run = ?", run)
-    if not count:
-        return Masker(hidden=hidden)
-    with _lock:
-        found = _maskers.get((run, hidden, count, checksum))
-    if found is None:
-        rows = tx.rows("SELECT checksum, body FROM secrets WHERE run = ?", run)
-        found = Masker(frozenset(json.loads(body) for _, body in rows), hidden)
+    """It is built again only when the run's values have changed, or it has been unused for a while."""
+    state = _state(tx, run)
+    if (found := _cached(state)) is None:
+        rows = tx.rows("SELECT checksum, body FROM secrets WHERE run = ?", state.root)
+        found = Masker(frozenset(json.loads(body) for _, body in rows), state.hidden)
         with _lock:
-            _maskers[run, hidden, len(rows), sum(checksum for checksum, _ in rows)] = found
+            _maskers[state._replace(values=len(rows), checksum=sum(checksum for checksum, _ in rows))] = found
+    return found
+
+
+def replace(tx: Tx, run: str, old: Masker, new: Masker) -> bool:
+    """Make `new` the run's masker, if `old` still is. It knows more, and the caller holds the tree's lock."""
+    if masker(tx, run) != old:
+        return False
+    remember(tx, run, new.secrets - old.secrets)
+    state = _state(tx, run)
+    with _lock:
+        _maskers[state] = new
+    return True
+
+
+def drop_unused() -> None:
+    """Give back the memory of the maskers that nothing has asked for lately."""
+    with _lock:
+        _maskers.expire()
+
+
+def _state(tx: Tx, run: str) -> _State:
+    root, hidden = _frozen_by(tx, run)
+    ((count, checksum),) = tx.rows("SELECT count(*), sum(checksum) FROM secrets WHERE run = ?", root)
+    return _State(root, hidden, count, checksum)
+
+
+def _cached(state: _State) -> Masker | None:
+    if not state.values:
+        return Masker(hidden=state.hidden)
+    with _lock:
+        if found := _maskers.get(state):
+            _maskers[state] = found  # Its time starts again.
     return found
 
 

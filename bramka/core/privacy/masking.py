@@ -69,13 +69,18 @@ class Masker:
         """Characters in all of its values. Its memory grows with this, so it is what bounds a cache of them."""
         return sum(map(len, self.secrets))
 
+    def prepare(self) -> None:
+        """Index its values, which its first use would do otherwise."""
+        if self.secrets:
+            _ = self._matcher
+
     def knowing(self, secrets: Iterable[str]) -> "Masker":
         new = frozenset(secrets) - self.secrets
         return replace(self, secrets=self.secrets | new) if new else self
 
     def spans(self, text: str) -> Iterable[tuple[int, int]]:
         """Where its values stand in `text`, in order and without overlaps."""
-        return self._matcher.spans(text) if self.secrets else ()
+        return self._matcher.spans(text) if self.secrets and text else ()
 
     def text(self, text: str) -> str:
         text = repair_text(text)
