@@ -65,7 +65,10 @@ class PostgresServer:
     def cpu_seconds(self):
         """Of the server and all its processes, including those that have ended."""
         server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
-        return sum(server.cpu_times()[:4]) + sum(sum(one.cpu_times()[:2]) for one in server.children())
+        while True:
+            with suppress(psutil.NoSuchProcess):  # A session has just ended, and its time is now the server's.
+                return sum(server.cpu_times()[:4]) + sum(sum(one.cpu_times()[:2]) for one in server.children())
+            assert server.is_running()
 
     def promote(self):
         self._run("pg_ctl", "promote", "--wait")
