@@ -1,4 +1,8 @@
-"""Telling Temporal that this worker's activities are alive, from a thread that neither load nor a tool can hold up."""
+"""Telling Temporal that this worker's activities are alive, from a thread that neither load nor a tool can hold up.
+
+A heartbeat goes through the SDK, which cancels an activity that it has not heard from, whatever Temporal has heard.
+That needs the worker's loop. While the loop is too slow, the thread sends heartbeats straight to Temporal.
+"""
 
 import asyncio
 import contextvars
@@ -6,9 +10,10 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
@@ -29,8 +34,9 @@ class Running:
     task: Task
     every: float
     due: float
-    tell: Callable[[], object]
-    """Has the SDK send a heartbeat of its own. That is how it learns to cancel the activity."""
+    tell_sdk: Callable[[], object]
+    is_queued: bool = False
+    """Whether a heartbeat is waiting for the worker's loop."""
 
 
 class Heartbeats:
@@ -50,10 +56,13 @@ class Heartbeats:
         every = info.heartbeat_timeout.total_seconds() * _SHARE if info.heartbeat_timeout else math.inf
         task = Task(next(self._numbers), info.task_token, info.workflow_id or "")
 
-        def tell() -> None:
-            loop.call_soon_threadsafe(activity.heartbeat, *info.heartbeat_details, context=context)
+        def heartbeat() -> None:
+            running.is_queued, running.due = False, time.monotonic() + every
+            if task.number in self.running:
+                activity.heartbeat(*info.heartbeat_details)
 
-        running = self.running[task.number] = Running(task, every, time.monotonic() - age + every, tell)
+        tell_sdk = partial(loop.call_soon_threadsafe, heartbeat, context=context)
+        running = self.running[task.number] = Running(task, every, time.monotonic() - age + every, tell_sdk)
         try:
             yield running
         finally:
@@ -67,26 +76,38 @@ class Heartbeats:
                     loop.look()
                 now = time.monotonic()
                 for running in () if self.is_stuck else self.running.copy().values():
-                    if running.due <= now:
+                    if running.due <= now and running.is_queued:
                         running.due = math.inf
-                        beats.create_task(self.beat(running))
+                        beats.create_task(self._stand_in(running))
+                    elif running.due <= now:
+                        running.is_queued, running.due = True, now + running.every / 4
+                        running.tell_sdk()
                 await asyncio.sleep(_TICK_SECONDS)
 
-    async def beat(self, running: Running) -> bool:
-        """Say whether Temporal may still be waiting for this attempt."""
-        client, sent = self._client, time.monotonic()
+    async def is_given_up(self, running: Running) -> bool:
+        """Whether Temporal has stopped waiting for this attempt. Asking is a heartbeat too."""
+        with suppress(RPCError):
+            return not await self._beat(running)
+        return False
+
+    async def _stand_in(self, running: Running) -> None:
+        due = time.monotonic() + running.every
+        try:
+            await self._beat(running)
+        except RPCError:
+            due = time.monotonic() + running.every / 4
+        running.due = due
+
+    async def _beat(self, running: Running) -> bool:
+        """Say whether Temporal is still waiting for this attempt."""
+        client = self._client
         request = RecordActivityTaskHeartbeatRequest(
             namespace=client.namespace, identity=client.identity, task_token=running.task.token
         )
         try:
             answer = await client.workflow_service.record_activity_task_heartbeat(request, timeout=_RPC_TIMEOUT)
-            wanted = not (answer.cancel_requested or answer.activity_paused or answer.activity_reset)
         except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                running.due = time.monotonic() + running.every / 4
-                return True
-            wanted = False
-        running.due = sent + running.every
-        if not wanted and running.task.number in self.running:
-            running.tell()
-        return wanted
+            if error.status is RPCStatusCode.NOT_FOUND:
+                return False
+            raise
+        return not (answer.cancel_requested or answer.activity_paused or answer.activity_reset)

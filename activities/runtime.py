@@ -182,7 +182,7 @@ class Runtime:
             return
         self.store.clock.observe(info.started_time)
         with self.heartbeats.kept_alive((self.store.now() - info.started_time).total_seconds()) as running:
-            if running.due <= time.monotonic() and not await self.heartbeats.beat(running):
+            if running.due <= time.monotonic() and await self.heartbeats.is_given_up(running):
                 raise GivenUp("The worker came to this attempt too late.")
             yield
 

@@ -159,6 +159,28 @@ async def test_other_runs_go_on_while_an_async_tool_blocks_and_the_log_names_it(
     assert await worker.stop() == 0 and lines(tmp_path, "closed") and "Traceback" not in worker.log
 
 
+async def test_a_call_that_outlasts_its_heartbeat_timeout_is_made_once(deployment, monkeypatch):
+    for name in ("HEARTBEAT_TIMEOUT", "MODEL_HEARTBEAT_TIMEOUT"):
+        monkeypatch.setattr(activities, name, timedelta(seconds=2))
+    started = []
+
+    async def slowly(_=None):
+        started.append(activity.info().attempt)
+        # The SDK keeps a timer of its own, five seconds longer than Temporal's. A second attempt need not wait.
+        await asyncio.sleep(9 if activity.info().attempt == 1 else 0)
+        return "Done."
+
+    @tool(Risk.READ)
+    async def look_up() -> str:
+        return await slowly()
+
+    agent = Agent("shop", model=ScriptedModel(slowly), tools=[look_up])
+    async with own_worker(deployment, agent, max_heartbeat_throttle_interval=timedelta(seconds=0.5)):
+        runs = [await deployment.client.start("shop", "go"), await deployment.client.start_call("shop", "look_up", {})]
+        assert [(await runs[0].result()).output, (await runs[1].result()).outcome] == ["Done.", "done"]
+    assert started == [1, 1]
+
+
 async def test_in_a_users_worker_a_blocked_loop_costs_other_runs_no_call(deployment, monkeypatch, caplog):
     for name in ("HEARTBEAT_TIMEOUT", "MODEL_HEARTBEAT_TIMEOUT"):
         monkeypatch.setattr(activities, name, timedelta(seconds=2))
