@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
     from bramka.workers.apps import App
 
-_GARBAGE_THRESHOLD = 20_000
-"""New objects between two collections. A step makes thousands that need none, and Python's default is as low as 700."""
 
 commands = typer.Typer()
 
@@ -149,6 +146,7 @@ async def _serve(
 
     from bramka.activities.pinning import find_lock
     from bramka.client import connection
+    from bramka.workers import heap
     from bramka.workers.worker import running_apart, until_stopped
 
     lock = app.lock_path if app.lock_path.exists() else find_lock(app.agents)
@@ -157,12 +155,12 @@ async def _serve(
         async with running_apart(
             temporal, app.agents, task_queue=task_queue, lock=lock, health=health, developing=developing
         ) as task:
-            gc.freeze()  # Or each full collection would stop every run while it walks the imported modules again.
-            gc.set_threshold(_GARBAGE_THRESHOLD)
+            tending = asyncio.create_task(heap.tend())
             stopped = asyncio.create_task(until_stopped(task))
             await asyncio.sleep(0)  # Whoever reads the next line may send SIGTERM at once.
             shell.say(f"Serving {', '.join(agent.name for agent in app.agents)} on task queue {task_queue}.")
             await stopped
+            tending.cancel()
             if not task.done():
                 shell.say("Stopping, once the calls under way have finished.", stderr=True)
 
