@@ -1,6 +1,6 @@
 """The commands that go through a whole store, at two sizes: their time, their memory, and how long a writer waits.
 
-The runs are written straight into a SQLite store, and Temporal has no history of them, as after its retention.
+The runs are written straight into the store, and Temporal has no history of them, as after its retention.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from bramka.store.store import retry_outages
 from tests.processes import BRAMKA, Deployment
 from tests.recorded import begin
 from tests.samples import proposed_call
+from tests.servers.postgres import PostgresServer
 
 CALLS = 9
 RECORDS_IN_A_RUN = 2 + 2 * CALLS
@@ -66,14 +68,23 @@ async def timed(deployment, command):
     return time.monotonic() - started, ended[2].ru_utime + ended[2].ru_stime, peak / 1024, longest
 
 
-async def measure(records):
-    with tempfile.TemporaryDirectory() as folder:
-        async with TemporalServer(Path(folder)) as server, Deployment(server.client, folder) as deployment:
+async def measure(records, on):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        PostgresServer(flushing=True) if on == "postgres" else nullcontext() as postgres,
+    ):
+        async with (
+            TemporalServer(Path(folder)) as server,
+            Deployment(server.client, folder, postgres and postgres.new_database()) as deployment,
+        ):
             store, count = deployment.client._store, max(8, records // RECORDS_IN_A_RUN)
             await binding.bind(server.client, store, deployment.task_queue)
-            for start in range(0, count, 500):
-                await store.write(fill, range(start, min(count, start + 500)))
+            store.clock.observe(store.now())
+            for start in range(0, count, 100):
+                await store.write(fill, range(start, min(count, start + 100)))
             size = sum(file.stat().st_size for file in Path(folder).glob("store.db*"))
+            if postgres:
+                size = await store.read(lambda tx: tx.value("SELECT pg_database_size(current_database())"))
             title = f"{count * RECORDS_IN_A_RUN:,} records in {count:,} runs, {size / 1e6:,.0f} MB"
             rows = []
             for command in COMMANDS:
@@ -85,5 +96,7 @@ async def measure(records):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.records", description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[100_000, 1_000_000], help="numbers of audit records")
-    for size in parser.parse_args().sizes:
-        asyncio.run(measure(size))
+    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    options = parser.parse_args()
+    for size in options.sizes:
+        asyncio.run(measure(size, options.store))

@@ -1,12 +1,14 @@
 """What `bramka worker` serves. Only the limits that the workloads would pass are not the defaults."""
 
 import os
+import random
 import time
 from datetime import timedelta
 from pathlib import Path
+from typing import Annotated
 
 from benchmarks.speed import script
-from bramka import Agent, Allowance, Approval, Limits, Quota, Risk, tool
+from bramka import Agent, Allowance, Approval, Limits, Quota, Risk, Sensitive, tool
 from bramka.thinking import Compaction, Thinking
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
@@ -41,6 +43,15 @@ payer = Agent("payer", tools=[read, pay], approval=Approval(timeout=timedelta(da
 compacting = Agent(
     "compacting", tools=[read_and_note_cpu], thinking=Thinking(compaction=Compaction(tokens=50_000)), **alike
 )
+
+
+@tool(Risk.READ, name="read")
+async def read_in_private(number: int, pages: int, size: int, pay: bool) -> Annotated[str, Sensitive]:
+    """Read one page."""
+    return script.page(number, pages, 100, pay) + random.Random(size).randbytes(size // 2).hex(" ", 40)[: size - 100]
+
+
+discreet = Agent("discreet", tools=[read_in_private], **alike)
 
 
 async def give(cents: int) -> str:

@@ -17,7 +17,18 @@ from tests.processes import ROOT
     [
         ["throughput", "parked"],
         pytest.param(
-            ["decisions", "allowances", "long-run", "long-chat", "stores", "ceiling", "in-flight", "costs", "startup"],
+            [
+                "decisions",
+                "allowances",
+                "long-run",
+                "long-chat",
+                "stores",
+                "ceiling",
+                "in-flight",
+                "sensitive",
+                "costs",
+                "startup",
+            ],
             marks=pytest.mark.opt_in,
         ),
     ],
