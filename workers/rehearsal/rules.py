@@ -7,9 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cached_property, partial
-from operator import itemgetter
 from typing import Any
 
 from bramka.activities.runtime import ActiveRun
@@ -95,24 +93,27 @@ class _Earlier(Sequence[FinishedCall]):
 def _sources(recording: Recording, past: RecordedCall) -> dict[str, str]:
     """They are traced again only where the record has none, and a rule looks."""
     written = (past.written or "").strip() or "{}"
-    if recording.tree:
-        return sources.trace(json_object(written), _passages_of_tree(recording, past.at))
-    told = [message for entry in recording.branch(past.record.entry) for message in entry.messages]
-    return sources.trace(
-        json_object(written), sources.passages(recording.run.context, told or [UserMessage(text=written)])
-    )
+    context = recording.run.context
+    if tree := recording.tree:
+        context = tree[0].run.context | context
+        told = [(run, entry) for run in tree for entry in run.branch(run.head) if entry.at <= past.at]
+        told.sort(key=lambda one: one[1].at)
+    else:
+        told = [(recording, entry) for entry in recording.branch(past.record.entry)]
+    if not any(entry.messages for _, entry in told):
+        return sources.trace(json_object(written), sources.passages(context, [UserMessage(text=written)]))
+    relayed = {run.run.id: _relayed(run) for run in tree or [recording]}
+    found = [
+        one for run, entry in told for one in sources.in_messages(entry.messages) if one[0] not in relayed[run.run.id]
+    ]
+    return sources.trace(json_object(written), sources.passages(context, ()) + found)
 
 
-def _passages_of_tree(recording: Recording, until: datetime) -> list[sources.Passage]:
-    """As workers see them: a task and a sub-agent's answer are a model's words, and no source."""
-    found = []
-    for run in recording.tree:
-        relayed = {f"result:{call.tool}" for call in run.records.values() if call.delegates}
-        relayed |= {sources.MESSAGE} if run.run.lineage else set()
-        for entry in (entry for entry in run.branch(run.head) if entry.at <= until):
-            found += [(entry.at, one) for one in sources.in_messages(entry.messages) if one[0] not in relayed]
-    context = recording.tree[0].run.context | recording.run.context
-    return sources.passages(context, ()) + [passage for _, passage in sorted(found, key=itemgetter(0))]
+def _relayed(recording: Recording) -> set[str]:
+    """A task and a sub-agent's answer are a model's words, and no source. An answer may be an earlier run's."""
+    tools = {call.tool for call in recording.records.values() if call.delegates}
+    tools |= {name for name, spec in recording.manifest.tools.items() if spec.agent}
+    return {f"result:{name}" for name in tools} | ({sources.MESSAGE} if recording.run.lineage else set())
 
 
 @dataclass(frozen=True, kw_only=True)
