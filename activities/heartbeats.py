@@ -1,7 +1,8 @@
 """Telling Temporal that this worker's activities are alive, from a thread that neither load nor a tool can hold up.
 
 A heartbeat goes through the SDK, which cancels an activity that it has not heard from, whatever Temporal has heard.
-That needs the worker's loop. While the loop is too slow, the thread sends heartbeats straight to Temporal.
+That needs the worker's loop. While the loop is too slow, the thread sends heartbeats straight to Temporal. It does so
+too where the worker lets the SDK hold them back until shortly before their timeout, as it does by default.
 """
 
 import asyncio
@@ -40,8 +41,8 @@ class Running:
 
 
 class Heartbeats:
-    def __init__(self, client: Client, loops: Loops) -> None:
-        self._client, self._loops = client, loops
+    def __init__(self, client: Client, loops: Loops, throttle: timedelta) -> None:
+        self._client, self._loops, self._throttle = client, loops, throttle.total_seconds()
         self._numbers = itertools.count()
         self.running: dict[int, Running] = {}
 
@@ -82,6 +83,8 @@ class Heartbeats:
                     elif running.due <= now:
                         running.is_queued, running.due = True, now + running.every / 4
                         running.tell_sdk()
+                        if self._throttle > running.every:
+                            beats.create_task(self.is_given_up(running))
                 await asyncio.sleep(_TICK_SECONDS)
 
     async def is_given_up(self, running: Running) -> bool:

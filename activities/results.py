@@ -1,6 +1,5 @@
 """Recording what a tool returned. Masking grows with a run's sensitive values, so it is done before the transaction."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 
@@ -12,8 +11,6 @@ from bramka.store.store import retry_outages
 
 _TRIES = 3
 """After so many, each outdated by another call's values, the transaction does the masking."""
-_QUICK = 50_000
-"""Characters of sensitive values that are not worth a thread."""
 
 
 async def record(
@@ -37,18 +34,9 @@ async def record(
 
     write = store.write_durably if durably else store.write
     for _ in range(_TRIES if found or known.secrets else 0):
-        await prepare(masker := known.knowing(found))
-        mask = partial(calls.preview_of, text, masker)
-        preview = mask() if masker.size < _QUICK else await asyncio.to_thread(mask)
+        await secrets.prepare(masker := known.knowing(found))
+        preview = await secrets.off_loop(masker, partial(calls.preview_of, text, masker))
         if recorded := await retry_outages(partial(write, unless_outdated, known, preview)):
             return recorded
         known = await retry_outages(partial(store.read, secrets.masker, run.id))
     return await retry_outages(partial(write, ledger.change, run, call_id, rule, found))
-
-
-async def prepare(masker: Masker) -> None:
-    """Do a masker's slow first step now, where it holds up neither the worker nor the store."""
-    if masker.size >= _QUICK:
-        await asyncio.to_thread(masker.prepare)
-    else:
-        masker.prepare()

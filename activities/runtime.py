@@ -117,6 +117,8 @@ class Runtime:
         self.capacity, self.quick_reads = Capacity(), QuickReads()
         self.turn: Callable[[str | None, RateLimited], Awaitable[None]] | None = None
         """Waits for a tenant's turn at a model."""
+        self.heartbeat_throttle = timedelta(0)
+        """The worker's `max_heartbeat_throttle_interval`."""
         self._upgraded_at: datetime | None = None
         self.loops: Loops | None = None
         self.app_loop: Loop | None = None
@@ -152,7 +154,7 @@ class Runtime:
             await self.enter_lifespans(stack)
             await self.report()
             await self.report_versions()
-            self.heartbeats = Heartbeats(client, self.loops)
+            self.heartbeats = Heartbeats(client, self.loops, self.heartbeat_throttle)
             lease = Lease(self._id, self.namespace.id, client, self.store, self.heartbeats)
             apart = await stack.enter_async_context(Loop.in_thread("bramka-heartbeats"))
             await stack.enter_async_context(apart.entered(_alive(self.heartbeats, lease)))

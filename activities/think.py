@@ -6,7 +6,7 @@ from functools import partial
 
 from temporalio import activity
 
-from bramka.activities import offering, results
+from bramka.activities import offering
 from bramka.activities.boundary import Retryable, execution, writer
 from bramka.activities.capacity import Work
 from bramka.activities.runtime import ActiveRun, Runtime
@@ -53,7 +53,7 @@ async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposa
         return Proposal(entry=request.head, no_news=True)
     if request.news:
         step.counters = step.counters.resumed()
-    await results.prepare(stored := step.masker)
+    await secrets.prepare(stored := step.masker)
 
     proposed = await _take_step(step, message)
 

@@ -77,6 +77,7 @@ class BramkaPlugin(SimplePlugin):
         if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
             theirs = [kind for kind in config.get("workflows", ()) if kind not in WORKFLOWS]
             config["workflows"] = [*theirs, *VERSIONED_WORKFLOWS]
+        self.runtime.heartbeat_throttle = config["max_heartbeat_throttle_interval"]
         self._configure_slots(config, shared=has_activities)
         return config
 

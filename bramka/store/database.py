@@ -1,7 +1,7 @@
 """What the store needs from a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
@@ -18,6 +18,13 @@ Mode = Literal["read", "fleeting", "write", "durable"]
 Dialect = Literal["sqlite", "postgres"]
 
 
+class Restart(BaseException):
+    """Rolls back a write that has met slow work. The store does that work `first`, and then begins the write again."""
+
+    def __init__(self, first: Callable[[], Awaitable[None]]) -> None:
+        self.first = first
+
+
 class Tx(ABC):
     """One transaction. SQL is written once for both databases, with `?` for each parameter."""
 
@@ -25,6 +32,8 @@ class Tx(ABC):
     clock: Clock | None = None
     key = b""
     """The store's."""
+    may_restart = False
+    """Whether it may raise `Restart`. Only a write's first attempt may."""
 
     @abstractmethod
     def _execute(self, sql: str, parameters: list[object]) -> Any:

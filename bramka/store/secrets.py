@@ -1,9 +1,12 @@
 """The sensitive values that a tree of runs has met, and the masker that hides them."""
 
+import asyncio
 import json
 import threading
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache, TTLCache
 
@@ -11,8 +14,12 @@ from bramka.core.base.ids import fingerprint
 from bramka.core.privacy.hidden import Hidden, hidden_by
 from bramka.core.privacy.masking import Masker
 from bramka.store import runs, sql
-from bramka.store.database import Tx
+from bramka.store.database import Restart, Tx
 
+T = TypeVar("T")
+
+_QUICK = 50_000
+"""Characters of sensitive values that are not worth a thread."""
 _CACHED_BYTES = 32_000_000
 _VALUE_BYTES = 40
 """What one more value counts as, since a short one takes more memory than its length says."""
@@ -36,6 +43,8 @@ class _State(NamedTuple):
 _maskers: TTLCache[_State, Masker] = TTLCache(_CACHED_BYTES, _UNUSED_SECONDS, getsizeof=_weight)
 _frozen: LRUCache[tuple[bytes, str], tuple[str, Hidden]] = LRUCache(10_000)
 _lock = threading.Lock()
+_threads = ThreadPoolExecutor(2, "bramka-masking")
+"""Not the loop's own pool, which a user's code can fill while an effect's result waits to be recorded."""
 
 
 def remember(tx: Tx, run: str, values: Iterable[str]) -> None:
@@ -48,6 +57,25 @@ def remember(tx: Tx, run: str, values: Iterable[str]) -> None:
 
 
 def masker(tx: Tx, run: str) -> Masker:
+    """A write that needs a large one indexed lets go of its locks for that, and starts again."""
+    found = _load(tx, run)
+    if tx.may_restart and found.size >= _QUICK and not found.is_prepared:
+        raise Restart(partial(prepare, found))
+    return found
+
+
+async def prepare(masker: Masker) -> None:
+    """Do a masker's slow first step now, where it holds up neither the worker nor the store."""
+    if not masker.is_prepared:
+        await off_loop(masker, masker.prepare)
+
+
+async def off_loop(masker: Masker, work: Callable[[], T]) -> T:
+    """Do work that grows with a masker's values, in a thread if they are many."""
+    return work() if masker.size < _QUICK else await asyncio.wrap_future(_threads.submit(work))
+
+
+def _load(tx: Tx, run: str) -> Masker:
     """It is built again only when the run's values have changed, or it has been unused for a while."""
     state = _state(tx, run)
     if (found := _cached(state)) is None:
@@ -60,7 +88,7 @@ def masker(tx: Tx, run: str) -> Masker:
 
 def replace(tx: Tx, run: str, old: Masker, new: Masker) -> bool:
     """Make `new` the run's masker, if `old` still is. It knows more, and the caller holds the tree's lock."""
-    if masker(tx, run) != old:
+    if _load(tx, run) != old:
         return False
     remember(tx, run, new.secrets - old.secrets)
     state = _state(tx, run)

@@ -19,7 +19,7 @@ from bramka.core.base.errors import StoreError, StoreUnavailable
 from bramka.core.base.ids import keyed
 from bramka.store import schema, watching
 from bramka.store.clock import Clock
-from bramka.store.database import Database, Mode, Tx
+from bramka.store.database import Database, Mode, Restart, Tx
 from bramka.store.sqlite import SQLite
 
 P = ParamSpec("P")
@@ -147,12 +147,16 @@ class Store:
         return self._submit("read", work).result()
 
     async def _run(self, mode: Mode, work: Callable[[Tx], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._submit(mode, work, may_restart=mode != "read"))
+        except Restart as restart:
+            await restart.first()
         return await asyncio.wrap_future(self._submit(mode, work))
 
-    def _submit(self, mode: Mode, work: Callable[[Tx], T]) -> Future[T]:
+    def _submit(self, mode: Mode, work: Callable[[Tx], T], may_restart: bool = False) -> Future[T]:
         def transact() -> T:
             with self.database.transaction(mode) as tx:
-                tx.clock, tx.key = self.clock, self.key
+                tx.clock, tx.key, tx.may_restart = self.clock, self.key, may_restart
                 if self._own_schema:
                     schema.use_own_schema(tx)
                 return work(tx)

@@ -181,6 +181,22 @@ async def test_a_call_that_outlasts_its_heartbeat_timeout_is_made_once(deploymen
     assert started == [1, 1]
 
 
+async def test_a_worker_with_the_default_throttle_does_not_rest_on_the_sdks_late_heartbeats(deployment, monkeypatch):
+    monkeypatch.setattr(activities, "HEARTBEAT_TIMEOUT", timedelta(seconds=2))
+    monkeypatch.setattr(activity, "heartbeat", lambda *_: None)
+    started = []
+
+    @tool(Risk.READ)
+    async def look_up() -> str:
+        started.append(activity.info().attempt)
+        await asyncio.sleep(4 if activity.info().attempt == 1 else 0)
+        return "found"
+
+    async with own_worker(deployment, Agent("shop", model=ScriptedModel("Hi"), tools=[look_up])):
+        assert (await (await deployment.client.start_call("shop", "look_up", {})).result()).outcome == "done"
+    assert started == [1]
+
+
 async def test_in_a_users_worker_a_blocked_loop_costs_other_runs_no_call(deployment, monkeypatch, caplog):
     for name in ("HEARTBEAT_TIMEOUT", "MODEL_HEARTBEAT_TIMEOUT"):
         monkeypatch.setattr(activities, name, timedelta(seconds=2))
@@ -198,7 +214,7 @@ async def test_in_a_users_worker_a_blocked_loop_costs_other_runs_no_call(deploym
         return "found"
 
     agent = Agent("shop", model=ScriptedModel(thinking.wait), tools=[note, look_up])
-    async with own_worker(deployment, agent):
+    async with own_worker(deployment, agent, max_heartbeat_throttle_interval=timedelta(seconds=0.5)):
         run = await deployment.client.start("shop", "go")
         effect = await deployment.client.start_call("shop", "note", {})
         await eventually(lambda: thinking.count and noting.count)

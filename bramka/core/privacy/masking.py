@@ -60,9 +60,17 @@ class Masker:
         """How far from its end a text that was cut can show a part of a value, once it is masked."""
         return len(MASK) * self._matcher.reach
 
-    @cached_property
+    @property
     def _matcher(self) -> Matcher:
-        return Matcher(map(repair_text, self.secrets))
+        # In Python 3.11 a `cached_property` has one lock for all instances, so a large run would hold up the others.
+        if not self.is_prepared:
+            vars(self)["matcher"] = Matcher(map(repair_text, self.secrets))
+        matcher: Matcher = vars(self)["matcher"]
+        return matcher
+
+    @property
+    def is_prepared(self) -> bool:
+        return "matcher" in vars(self)
 
     @cached_property
     def size(self) -> int:
