@@ -49,8 +49,8 @@ async def _judge_decisions_again(witness: Witness) -> None:
     """An approval that is open in the store may have been decided or withdrawn since."""
     store, client, after = witness.store, witness.client, None
     while gates := await store.read(approvals.pending, _PAGE, after):
-        for run in [await store.read(runs.require, one) for one in {gate.run for gate in gates}]:
-            if run.namespace == client.namespace and (latest := await describe(client, run)):
+        for run in [await store.read(runs.get, one) for one in {gate.run for gate in gates}]:
+            if run and run.namespace == client.namespace and (latest := await describe(client, run)):
                 sent = await signals.read_closed(client, run.workflow_id, latest.run_id, 0, signals.ON_APPROVALS)
                 sent = await forwarding.with_others(client, store, run, sent, run) if run.lineage else sent
                 await store.write_durably(_judge, run, sent)

@@ -25,10 +25,10 @@ from bramka.store import (
     audit,
     calls,
     decisions,
-    erased,
     heard,
     ledger,
     rechecks,
+    runs,
     secrets,
     transcripts,
     trees,
@@ -105,7 +105,7 @@ def _settle(
     amended: Mapping[str, Amended],
 ) -> tuple[list[ApprovalRecord], Settled]:
     trees.lock(tx, run)
-    erased.refuse(tx, run.id)
+    runs.check_writable(tx, run.id)
     messages: list[str] = []
     for signal in found:
         if signal.name in signals.ON_APPROVALS:

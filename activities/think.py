@@ -26,7 +26,7 @@ from bramka.core.conversation.transcript import Transcript
 from bramka.core.privacy.logs import log_error
 from bramka.core.records.audit import Event
 from bramka.models.rate_limited import taking_turns
-from bramka.store import Store, Tx, approvals, calls, erased, guarded, runs, secrets, transcripts
+from bramka.store import Store, Tx, approvals, calls, guarded, runs, secrets, transcripts
 from bramka.store.store import retry_outages
 
 
@@ -67,6 +67,7 @@ async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposa
         step.answered = step.counters.answered
         step.count(heard=tuple(one for one in step.counters.heard if one not in step.answered))
     entry, by = step.entry(), execution()
+    runtime.transcripts.pop(request.run, None)  # If the store has lost it, a retry must fail before it asks the model.
     proposal, size = await retry_outages(lambda: store.write(record, step, entry, validated, validator, stored, by))
     runtime.transcripts[request.run] = step.before.then(entry, size) if size else step.before
     return proposal
@@ -157,7 +158,7 @@ def _open(
     tx: Tx, active: ActiveRun, store: Store, request: Think, entry_id: str, cached: Transcript | None
 ) -> tuple[Step, str | None]:
     """A step after the transcript's last entry, and the user's message if it starts a turn."""
-    erased.refuse(tx, request.run)
+    runs.check_writable(tx, request.run)
     before = transcripts.load(tx, request.run, request.head, cached)
     if turn_manifest := before.counters.manifest:
         active = replace(active, turn_manifest=runs.turn_manifest(tx, request.run, turn_manifest))

@@ -7,7 +7,7 @@ from bramka.core.base.errors import NotFound
 from bramka.core.gate.people import UNLIMITED, Viewer
 from bramka.core.records.audit import Event
 from bramka.core.records.memory import MAX_TEXT, Kind, Remembered, query_words, words
-from bramka.store import audit, erased, runs, secrets
+from bramka.store import audit, runs, secrets
 from bramka.store.database import Tx, conditions
 from bramka.store.tenants import confined, owner
 
@@ -27,7 +27,7 @@ def tag(within: str) -> str:
 def save(tx: Tx, store_key: bytes, run_id: str, key: str, kind: Kind, text: str) -> Remembered:
     """The same text under the same key is one memory, whose source is the last run that saved it."""
     tx.lock(run_id)
-    erased.refuse(tx, run_id)
+    runs.check_writable(tx, run_id)
     run, text = runs.require(tx, run_id), secrets.masker(tx, run_id).preview(text, MAX_TEXT)
     memory = Remembered(
         id="m_" + ids.keyed(store_key, owner(run.agent, run.tenant), key, text)[:20],

@@ -33,7 +33,7 @@ def begin(tx: Tx, run: Run, manifest: Manifest, execution: str) -> bool:
 
 def advance(tx: Tx, run: str, head: str, execution: str) -> None:
     """Note a run's latest entry. A reset revives an ended run, but a straggler of the execution that ended does not."""
-    erased.refuse(tx, run)
+    check_writable(tx, run)
     tx.execute(
         "UPDATE runs SET head = ?, status = 'running', ended_at = NULL, ended_by = NULL"
         " WHERE id = ? AND (ended_by IS NULL OR ended_by <> ?)",
@@ -60,7 +60,23 @@ def get(tx: Tx, run: str) -> Run | None:
 def require(tx: Tx, run: str) -> Run:
     if found := get(tx, run):
         return found
-    raise NotFound(f"Run {run} is not in this store. All workers and clients must share one BRAMKA_STORE.")
+    raise _not_here(run)
+
+
+def check_writable(tx: Tx, run: str) -> None:
+    """Refuse a run that was erased, or that a worker still remembers although a restore has taken it from the store."""
+    found = tx.rows("SELECT erasures.run FROM runs LEFT JOIN erasures ON erasures.run = runs.id WHERE id = ?", run)
+    if not found:
+        raise _not_here(run)
+    if found[0][0]:
+        erased.refuse(tx, run)
+
+
+def _not_here(run: str) -> NotFound:
+    return NotFound(
+        f"Run {run} is not in this store. A restore may have lost it."
+        " All workers and clients must share one BRAMKA_STORE."
+    )
 
 
 def save_manifest(tx: Tx, manifest_id: str, frozen: Manifest) -> None:

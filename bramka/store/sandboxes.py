@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bramka.core.base.errors import ToolError
-from bramka.store import erased
+from bramka.store import runs
 from bramka.store.database import Tx
 
 
@@ -31,7 +31,7 @@ def file(tx: Tx, run: str, path: str) -> bytes | None:
 def save(tx: Tx, run: str, before: Kept, call_id: str, answer: str, files: Mapping[str, bytes]) -> str:
     """Give the call's answer. Of two attempts at one call, the first to finish counts."""
     tx.lock(run)
-    erased.refuse(tx, run)
+    runs.check_writable(tx, run)
     last, last_answer = _last(tx, run)
     if last == call_id:
         return last_answer

@@ -10,7 +10,7 @@ from bramka.core.base.errors import NotFound, ToolError
 from bramka.core.base.stored import Stored
 from bramka.core.gate.people import UNLIMITED, Viewer
 from bramka.core.records.audit import Event
-from bramka.store import audit, erased
+from bramka.store import audit, runs
 from bramka.store.database import Tx
 from bramka.store.tenants import confined, owner
 
@@ -48,7 +48,7 @@ def of_agent(tx: Tx, agent: str | None, viewer: Viewer = UNLIMITED) -> list[Save
 
 def add(tx: Tx, skill: SavedSkill) -> None:
     tx.lock(skill.run)
-    erased.refuse(tx, skill.run)
+    runs.check_writable(tx, skill.run)
     tx.lock("saved skills")
     whose = owner(skill.agent, skill.tenant)
     if other := get(tx, skill.agent, skill.tenant, skill.name):

@@ -14,10 +14,15 @@ TASK = "task"
 
 
 def append(tx: Tx, run: str, entry: Entry, proposal: Proposal) -> int:
-    """Give the entry's size."""
+    """Give the entry's size. Raises `NotFound` without its parent, which a restore may have lost."""
     body = entry.model_dump_json()
-    sql = "INSERT INTO entries (run, depth, id, parent, proposal, body) VALUES (?, ?, ?, ?, ?, ?)"
-    tx.execute(sql, run, depth(entry.id), entry.id, entry.parent, proposal, body)
+    sql = "INSERT INTO entries (run, depth, id, parent, proposal, body) SELECT ?, ?, ?, ?, ?, ?"
+    values = [run, depth(entry.id), entry.id, entry.parent, proposal, body]
+    if entry.parent:
+        sql += " FROM entries WHERE run = ? AND depth = ? AND id = ?"
+        values += [run, depth(entry.parent), entry.parent]
+    if not tx.execute(sql, *values):
+        raise _not_here(run)
     return len(body)
 
 
@@ -98,8 +103,15 @@ def message(tx: Tx, run: str, message_id: str) -> str | None:
 def _branch(tx: Tx, run: str, head: str, skipped: int) -> list[str]:
     bodies, reached = _walk(tx, run, head, skipped)
     if depth(reached) != skipped:
-        raise NotFound(f"The transcript of run {run} is not in this store. It was erased, or BRAMKA_STORE has changed.")
+        raise _not_here(run)
     return bodies
+
+
+def _not_here(run: str) -> NotFound:
+    return NotFound(
+        f"The transcript of run {run} is not in this store. It was erased, a restore has lost it, or BRAMKA_STORE"
+        " has changed."
+    )
 
 
 def _walk(tx: Tx, run: str, head: str, skipped: int) -> tuple[list[str], str]:

@@ -3,18 +3,23 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from bramka import Agent, Risk, RunFailed, tool
+from bramka import Agent, Approval, Risk, RunFailed, tool
 from bramka.activities import witness
+from bramka.core.gate.people import UNLIMITED
 from bramka.store import calls, marks
 from bramka.store.store import retry_outages
 from bramka.testing import ScriptedModel, call
+from bramka.workers.inbox import views
 from tests.backups import back_up
 from tests.processes import ROOT, Deployment, eventually
+from tests.recorded import bramka, objects
 from tests.records import audit_of, lines, outcomes
+from tests.trees import agents
 
 APP = ROOT / "tests/apps/payments.py"
 ACKNOWLEDGE = ("store", "acknowledge-restore", "--reason", "The disk failed.")
@@ -199,3 +204,70 @@ async def test_a_model_is_not_asked_with_a_message_that_the_store_has_lost(harne
     with pytest.raises(RunFailed, match="A restore may have lost it"):
         await (await test.client.start("shop", "Refund A.")).result()
     assert not model.requests
+
+
+async def test_a_run_that_is_lost_while_its_model_thinks_leaves_nothing_behind(harness, shop, store_url, monkeypatch):
+    monkeypatch.setattr("bramka.activities.boundary.ROLLING_DEPLOY", timedelta(0))
+
+    async def propose(_):
+        await restore()
+        return call("refund", order="A")
+
+    test = await harness(
+        replace(shop, model=ScriptedModel(propose), approval=Approval(timeout=timedelta(seconds=1))), store=store_url
+    )
+    restore = await back_up(store_url)
+    with pytest.raises(RunFailed, match="A restore may have lost it"):
+        await (await test.client.start("shop", "Refund A.")).result()
+    for table in ("approvals", "calls", "entries"):
+        assert await read(test, lambda tx, table=table: tx.value(f"SELECT count(*) FROM {table}")) == 0
+
+
+async def test_a_run_whose_step_is_lost_fails_though_its_worker_remembers_it(harness, shop, store_url, monkeypatch):
+    monkeypatch.setattr("bramka.activities.boundary.ROLLING_DEPLOY", timedelta(seconds=1.5))
+    restores = []
+
+    async def propose(request):
+        if request.step == 0:
+            restores.append(await back_up(store_url))
+            return call("look_up")
+        await restores.pop()()
+        return "Done."
+
+    look_up = tool(Risk.READ, name="look_up")(lambda: "found")
+    test = await harness(Agent("shop", model=(model := ScriptedModel(propose)), tools=[look_up]), store=store_url)
+    with pytest.raises(RunFailed, match="a restore has lost it"):
+        await (await test.client.start("shop", "Look.")).result()
+    assert (len(model.requests), await read(test, lambda tx: tx.value("SELECT count(*) FROM entries"))) == (2, 0)
+
+
+async def test_an_approval_without_its_run_does_not_keep_effects_from_being_put_back(harness, shop, paid, tmp_path):
+    test = await harness(shop, store=(url := f"sqlite:///{tmp_path}/store.db"))
+    await test.approval(await test.client.start("shop", "go"))
+    await test.client._store.write(lambda tx: tx.execute("DELETE FROM runs"))
+    restore = await back_up(url)
+    (effect,) = (await (await test.client.start_call("shop", "credit", {"order": "lost"})).result()).effects
+    await restore()
+    assert (await eventually(lambda: read(test, calls.find, effect.call_id))).state == "done"
+
+
+async def test_a_sub_agents_run_that_is_put_back_without_its_parent_can_be_read_and_erased(harness, temporal, tmp_path):
+    desk = agents.agent("desk", agents.agent("billing", agents.paying([], Risk.REVERSIBLE)))
+    test = await harness(desk, store=(url := f"sqlite:///{tmp_path}/store.db"))
+    restore = await back_up(url)
+    await (await test.client.start("desk", agents.task(agents.to("billing", agents.pay(1))))).result()
+    await restore()
+
+    async def ended():
+        return [row for row in await objects(url, "runs", "--agent", "billing") if row["status"] != "running"]
+
+    await eventually(lambda: read(test, marks.unacknowledged))
+    (child,) = await eventually(ended)
+    await test.client._store.write(marks.acknowledge, "operator", "test")
+    name = child["workflow_id"]
+    commands = [("show", name), ("audit", "--verify"), ("stats",), ("prune", "--older-than", "0s", "--yes")]
+    for command in [*commands, ("erase", name, "--yes")]:
+        done = await bramka(url, *command, temporal=temporal)
+        assert done.exit_code == 0, (command, done.output)
+    assert "Erased before: 1 run" in done.output
+    assert (await read(test, views.run_page, UNLIMITED, name, 0)).run.workflow_id == name
