@@ -25,16 +25,16 @@ from bramka.activities.validation import CallValidator, preview
 from bramka.core.base.data import clip, repair_text
 from bramka.core.base.errors import InvalidInput, OutcomeUnknown, StoreError, ToolError
 from bramka.core.base.runs import Run
-from bramka.core.base.steps import UNREAD_QUERY, Called, OneCall
+from bramka.core.base.steps import UNREAD_QUERY, WITHDRAW_TOOL, Called, OneCall
 from bramka.core.definitions.results import PAGE, Result, result_of
 from bramka.core.gate import ledger as rules
 from bramka.core.gate.admission import CallPolicy, LedgerState, admit, concluded
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.ledger import LINGER, MAX_TRIES, Attempt
-from bramka.core.gate.marks import Claim, Mark
+from bramka.core.gate.marks import Claim, Mark, Withdrawn
 from bramka.core.privacy.logs import log_error
 from bramka.core.privacy.masking import Masker
-from bramka.store import Tx, admissions, approvals, calls, denials, ledger, marks, secrets
+from bramka.store import Tx, admissions, approvals, calls, denials, ledger, marks, secrets, withdrawals
 from bramka.store.store import retry_outages
 from bramka.toolkits.invoke import invoke
 
@@ -83,10 +83,22 @@ async def _call(runtime: Runtime, request: OneCall) -> Called:
             except _Held:
                 return Called(outcome=record.state.outcome, held=True)
             finished(record)
+    if record.state is CallState.DONE and _is_withdrawal(active, record):
+        await _witness_withdrawal(runtime, Withdrawn(run=record.run, by_model=str(record.arguments.get("approval_id"))))
     if record.state is CallState.PROPOSED:
         return Called(outcome=record.state.outcome, ask_again=True)
     allowed = record.allowed.in_words() if record.allowed and record.started_at else ""
     return Called(outcome=record.state.outcome, allowed=allowed, preview=preview(active, record.preview))
+
+
+def _is_withdrawal(active: ActiveRun, record: CallRecord) -> bool:
+    """An agent may have a tool of its own by that name."""
+    return record.tool == WITHDRAW_TOOL and record.tool not in active.live.known_tools()
+
+
+async def _witness_withdrawal(runtime: Runtime, one: Withdrawn) -> None:
+    """It is made again with its mark, in case the store has gone back since the tool made it."""
+    await restoring.write(runtime.witness, lambda tx: withdrawals.by_model(tx, one.run, one.by_model), one)
 
 
 def _wait_for_the_loop(runtime: Runtime, active: ActiveRun, record: CallRecord) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowQueryRejectedError
@@ -57,9 +58,9 @@ async def notice_failed_starts(runtime: Runtime, run: Run, call_ids: Sequence[st
             await child.result()
         except WorkflowFailureError as error:
             why = getattr(error.cause, "message", "") or f"It ended as {ENDED[described.status]}."
-        await restoring.check(runtime.witness)  # If it did begin, that puts it back with its effects.
         failed = call.ended(CallState.FAILED, f"The sub-agent gave no answer, and changed nothing. {why}")
-        await runtime.store.write_durably(_end_unbegun, run, failed)
+        # If it did begin, it is first put back with its effects.
+        await restoring.write(runtime.witness, partial(_end_unbegun, run=run, ended=failed))
 
 
 async def check_awaited(runtime: Runtime, run: Run) -> None:
@@ -71,8 +72,7 @@ async def check_awaited(runtime: Runtime, run: Run) -> None:
     for ancestor, child in zip(run.ancestors, children, strict=True):
         awaited = await _awaited(ancestor)
         if ancestor.call not in awaited.calls:
-            await restoring.check(runtime.witness)
-            return await runtime.store.write_durably(_stop, run, child)
+            return await restoring.write(runtime.witness, partial(_stop, run=run, child=child))
         if awaited.unread:
             raise NotYet(f"Waiting for run {ancestor.workflow_id} to read what it was sent.")
     return None

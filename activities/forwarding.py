@@ -3,16 +3,21 @@
 Whichever of those workflows judges one reads the others' histories first, so they count in the order of their times.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from temporalio.client import Client
+from temporalio.api.enums.v1 import PendingWorkflowTaskState
+from temporalio.client import Client, WorkflowExecutionDescription
 
 from bramka.activities import signals
 from bramka.activities.not_found import describe, unless_not_found
 from bramka.core.base.runs import Run
 from bramka.store import Store, Tx, approvals, runs, trees
 from bramka.store.decisions import Signal
+
+_STARTED = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
+_POLL_SECONDS = 0.05
 
 
 def by_owner(tx: Tx, run: Run, found: Iterable[Signal]) -> dict[str, list[Signal]]:
@@ -27,16 +32,34 @@ def by_owner(tx: Tx, run: Run, found: Iterable[Signal]) -> dict[str, list[Signal
 async def with_others(client: Client, store: Store, owner: Run, found: Sequence[Signal], read: Run) -> list[Signal]:
     """What the history of `read` has for a sub-agent's run, with what the other histories have, oldest first."""
     known = {gate.shown.approval_id for gate in await store.read(approvals.of_run, owner.id)}
-    merged = {signal.id: signal for signal in found}
-    for other in {owner.id, *(ancestor.run for ancestor in owner.ancestors)} - {read.id} if known else ():
-        if run := await store.read(runs.get, other):  # A restore may have lost it.
-            merged |= {signal.id: signal for signal in await _sent_to(client, run) if _named(signal) in known}
+    # A restore may have lost some of them.
+    tree = [await store.read(runs.get, one) for one in (owner.id, *(above.run for above in owner.ancestors)) if known]
+
+    async def sent_to(*skipped: str) -> list[Signal]:
+        sent = [signal for run in tree if run and run.id not in skipped for signal in await _sent_to(client, run)]
+        return [signal for signal in sent if _named(signal) in known]
+
+    merged = {signal.id: signal for signal in [*found, *await sent_to(read.id)]}
+    newest = max(merged.values(), key=lambda signal: signal.at, default=None)
+    if newest and newest not in found:  # An earlier one may have come to a history just after that was read.
+        merged |= {signal.id: signal for signal in await sent_to() if signal.at <= newest.at}
     return sorted(merged.values(), key=lambda signal: signal.at)
+
+
+async def _flushed(client: Client, run: Run) -> WorkflowExecutionDescription | None:
+    """Wait out a workflow task that is under way. Until it ends, Temporal keeps new signals out of the history."""
+    first = latest = await describe(client, run)
+    while first and latest and (task := latest.raw_description.pending_workflow_task).state == _STARTED:
+        if task.started_time != first.raw_description.pending_workflow_task.started_time:
+            break
+        await asyncio.sleep(_POLL_SECONDS)
+        latest = await describe(client, run)
+    return latest
 
 
 async def _sent_to(client: Client, run: Run) -> list[Signal]:
     """An execution may leave its last signals to the next one, so the one before the latest is read too."""
-    if (latest := await describe(client, run)) is None:
+    if (latest := await _flushed(client, run)) is None:
         return []
     handle = client.get_workflow_handle(run.workflow_id, run_id=latest.run_id)
     first = await unless_not_found(anext(handle.fetch_history_events(page_size=1)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from temporalio import activity
@@ -65,7 +66,6 @@ async def begin(runtime: Runtime, request: Begin) -> Begun:
     agent.check_limits(limits)
     key = None
     if request.key:
-        await restoring.check(runtime.witness)  # A restore may have lost the run that holds this key.
         key = run_keys.hashed(runtime.store.key, agent.name, request.tenant, request.key, request.input_digest)
     run = Run(
         id=request.run,
@@ -94,7 +94,9 @@ async def begin(runtime: Runtime, request: Begin) -> Begun:
         await _revive_call(runtime, run)
     task = request.task if request.task and request.task.strip() else None
     start = _Start(manifest, listing.withheld, task, request.continue_from)
-    begun = await runtime.store.write(_begin, run, start, runtime.namespace.id, execution())
+    work = partial(_begin, run=run, start=start, namespace_id=runtime.namespace.id, by=execution())
+    # A restore may have lost the run that holds this key.
+    begun = await (restoring.write(runtime.witness, work) if key else runtime.store.write(work))
     if isinstance(begun, Holder):
         if request.stored_arguments:
             await runtime.store.write(stored_arguments.discard, request.stored_arguments)
@@ -135,24 +137,26 @@ async def join(runtime: Runtime, request: InRun) -> Joined:
     row = await runtime.store.read(runs.latest, request.run)
     if row.ended_at is None:
         raise NotYet(f"Waiting for run {row.run.workflow_id}, which had this key first.")
-    await restoring.check(runtime.witness)
-    result = await runtime.store.read(results.of_run, _with_live_previews(runtime, row.run), row.status, row.head)
+    run = _with_live_previews(runtime, row.run)
+    result = await restoring.write(runtime.witness, lambda tx: results.of_run(tx, run, row.status, row.head))
     error = f"Run {row.run.workflow_id}, which had this key first, ended as {row.status}."
     return Joined(result=result.model_dump(mode="json"), error=error if row.status in WITHOUT_RESULT else "")
 
 
 async def abandon(runtime: Runtime, request: Abandon) -> Nothing:
-    await restoring.check(runtime.witness)
-    await runtime.store.write_durably(ledger.abandon, await runtime.run(request.run), request.calls, request.reason)
+    run = await runtime.run(request.run)
+    await restoring.write(runtime.witness, lambda tx: ledger.abandon(tx, run, request.calls, request.reason))
     return Nothing()
 
 
 async def finish(runtime: Runtime, request: Finish) -> Finished:
     run = await runtime.run(request.run)
+    work = partial(_finish, run=_with_live_previews(runtime, run), request=request, by=execution())
     unfinished = await runtime.store.read(calls.unfinished, run.id)
     if request.has_effects or unfinished:
-        await restoring.check(runtime.witness)
-    ended, result = await runtime.store.write(_finish, _with_live_previews(runtime, run), request, execution())
+        ended, result = await restoring.write(runtime.witness, work)
+    else:
+        ended, result = await runtime.store.write(work)
     runtime.transcripts.pop(run.id, None)
     if ended:
         telemetry.run_ended(run, request.status)

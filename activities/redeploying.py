@@ -1,6 +1,6 @@
 """Checking a call that waits against the code that this worker has."""
 
-from bramka.activities import signals
+from bramka.activities import restoring, signals
 from bramka.activities.live import Unanswered
 from bramka.activities.not_found import describe
 from bramka.activities.runtime import Runtime
@@ -32,7 +32,9 @@ async def bring_up_to_date(runtime: Runtime, call: CallRecord) -> bool:
         if change.fate in (Fate.ASKS_AGAIN, Fate.CLOSES) and await _may_have_closed(runtime, active.run, gate):
             return False
         sensitive = validator.masker.secrets - known.secrets
-        await store.write_durably(redeploys.apply, active.run, call, change, active.live.version, sensitive)
+        await restoring.write(
+            runtime.witness, lambda tx: redeploys.apply(tx, active.run, call, change, active.live.version, sensitive)
+        )
     return True
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from temporalio import activity
 
-from bramka.activities import amending, delegating, forwarding, signals, telemetry
+from bramka.activities import amending, delegating, forwarding, restoring, signals, telemetry
 from bramka.activities.amending import Amended
 from bramka.activities.boundary import execution
 from bramka.activities.reviving import revive_if_reset
@@ -18,6 +18,7 @@ from bramka.core.base.steps import ApprovalStatus, Ask, Settle, Settled
 from bramka.core.base.wire import ChatMessage
 from bramka.core.definitions.approval import Approval
 from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
+from bramka.core.gate.marks import Withdrawn
 from bramka.core.records.audit import Event
 from bramka.store import (
     Tx,
@@ -64,11 +65,19 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     if request.delegations:
         await delegating.notice_failed_starts(runtime, run, request.delegations)
     amended = await amending.candidates(runtime, run, own)
-    gates, settled = await runtime.store.write_durably(_settle, run, request, own, _policy(runtime, run), amended)
+    policy = _policy(runtime, run)
+    gates, settled = await restoring.write(
+        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), _withdrawn(run, own)
+    )
     for gate in gates:
         if not gate.pending and gate.call_id not in request.approved:
             telemetry.approval_closed(run, gate)
-    return settled.but(**dict(await _status(runtime, run, about, gates)), after=after)
+    status = await _status(runtime, run, about, gates)
+    # The workflow has let go of what it showed of an approval that was given, and a restore may have opened it again.
+    again = {
+        gate.call_id: gate.shown.without_facts() for gate in gates if gate.pending and gate.call_id in request.approved
+    }
+    return settled.but(**dict(status.but(shown=status.shown | again)), after=after)
 
 
 async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_to: Run) -> None:
@@ -82,7 +91,11 @@ async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_t
             _judge(tx, owner, signal, policy, amended)
         rechecks.add(tx, [owner.id])
 
-    await runtime.store.write_durably(judge)
+    await restoring.write(runtime.witness, judge, _withdrawn(owner, found))
+
+
+def _withdrawn(run: Run, found: Sequence[Signal]) -> Withdrawn | None:
+    return Withdrawn(run=run.id) if any(signal.name == "withdraw" for signal in found) else None
 
 
 def _policy(runtime: Runtime, run: Run) -> Callable[[str], Approval | None]:

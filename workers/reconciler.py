@@ -171,11 +171,10 @@ class Reconciler:
         return await self._store.read(deployment.namespace_id, namespace.name) == namespace.id
 
     async def _close(self, run: Run, latest: WorkflowExecutionDescription | None) -> None:
-        await restoring.check(self._runtime.witness)
         status = ENDED[latest.status] if latest and latest.status else Status.TERMINATED
         execution = latest.run_id if latest else run.first_execution
         unread = await signals.read_closed(self._client, run.workflow_id, execution, 0, signals.ON_APPROVALS)
-        if await self._store.write_durably(_close, run, status, execution, unread):
+        if await restoring.write(self._runtime.witness, lambda tx: _close(tx, run, status, execution, unread)):
             telemetry.run_ended(run, status)
 
     async def _close_other_branches(self, run: Run) -> bool:
@@ -189,9 +188,10 @@ class Reconciler:
             steps = await self._client.get_workflow_handle(run.workflow_id).query(STEPS_QUERY, rpc_timeout=_RPC_TIMEOUT)
         except (RPCError, WorkflowQueryFailedError):
             return False
-        await restoring.check(self._runtime.witness)
         stale = [call.id for call in asked if call.entry not in steps]
-        await self._store.write_durably(ledger.abandon, run, stale, "the run was reset", claims_too=True)
+        await restoring.write(
+            self._runtime.witness, lambda tx: ledger.abandon(tx, run, stale, "the run was reset", claims_too=True)
+        )
         return True
 
 

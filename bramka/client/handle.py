@@ -237,9 +237,10 @@ class RunHandle(Generic[R]):
                 return await receipts.within(self._store, str(sent.request_id), wait.total_seconds()) or receipts.QUEUED
         # No workflow is left to put it on record.
         await binding.check_server(self._temporal, self._store)
-        await restoring.check(Witness(self._temporal, self._store))
         late = Signal(str(sent.request_id), "withdraw", datetime.now(UTC), self._temporal.identity, signal)
-        return await self._store.write_durably(withdrawals.by_signal, owner.run, late)
+        return await restoring.write(
+            Witness(self._temporal, self._store), lambda tx: withdrawals.by_signal(tx, owner.run, late)
+        )
 
     async def close(self) -> None:
         """End a chat, once its messages are answered.
@@ -351,8 +352,8 @@ class RunHandle(Generic[R]):
         run = await self._store.read(runs.get, (await self._describe())[0])
         if run is None or (latest := await describe(self._temporal, run)) is None or latest.status not in ENDED:
             return None
-        await restoring.check(Witness(self._temporal, self._store))
-        return await self._store.write_durably(_fenced, run, ENDED[latest.status], latest.run_id)
+        status, witness = ENDED[latest.status], Witness(self._temporal, self._store)
+        return await restoring.write(witness, lambda tx: _fenced(tx, run, status, latest.run_id))
 
     async def _readable(self, answered: A) -> A:
         """History is masked. The store has the answer with what the customer themselves gave."""

@@ -55,7 +55,7 @@ def add(tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | Non
     """Open a new approval for a call. It takes the place of any that the call has had."""
     before = tx.value("SELECT max(number) FROM bramka_call_approvals WHERE call_id = ?", call.id)
     number = 1 + (before or bool(get(tx, ids.approval_id(call.id, 1))))
-    gate = _with_earlier(tx, new(run, call, number, since or now, now))
+    gate = _with_earlier(tx, new(run, call, number, since or now, now)).but(added_at=tx.now())
     shown = gate.shown
     sql = "INSERT INTO approvals (id, run, turn, state, expires_at, body) VALUES (?, ?, ?, ?, ?, ?)"
     tx.execute(sql, shown.approval_id, run.id, call.turn, gate.state, shown.expires_at, gate)

@@ -137,6 +137,10 @@ def _judge(tx: Tx, run: Run, signal: Signal, comment: str, live_policy: Callable
         return _Judgement(Receipt(status=ReceiptStatus.MALFORMED, detail=mismatch))
     if late := before.closed_receipt(signal.at):
         return _Judgement(late)
+    if before.is_too_early(decision, signal.at):
+        return _Judgement(
+            Receipt(status=ReceiptStatus.UNKNOWN_APPROVAL, detail="it was sent before the approval opened")
+        )
     vote, token = Vote(approver=decision.approver, verdict=decision.verdict, comment=comment, at=signal.at), None
     if decision.token:
         try:

@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, ResetStickyTaskQueueRequest
 from temporalio.client import WorkflowFailureError
 
 from bramka import Approval, InvalidInput, Limits, Risk, RunFailed, ToolContext, tool
 from bramka.core.base.errors import ModelError
+from bramka.core.base.steps import RECHECK_SIGNAL
 from bramka.models import Reply, Stop, Usage
 from bramka.testing import ScriptedModel, call
 from bramka.workflows import run as workflow_run
@@ -318,3 +320,24 @@ async def test_a_harness_puts_a_scripted_agent_in_the_place_of_a_sub_agent(harne
     billing = replace(agent("billing"), model="claude-sonnet-5-6")
     test = await harness(agent("desk", billing), replace(billing, model=ScriptedModel("Scripted.")))
     assert (await (await test.client.start("desk", task(to("billing")))).result()).output == "Scripted."
+
+
+async def test_a_denial_that_waits_behind_the_parents_workflow_task_counts_before_a_later_approval(deployment):
+    worker = await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=300)
+    temporal, run = deployment.temporal, await deployment.client.start("desk", "1")
+    (approval,), parent = await deployment.approvals(run), temporal.get_workflow_handle(run.id)
+    await eventually(lambda: parent.query("pending"))
+    await worker.stop()
+
+    # A worker takes a task of the parent's and dies. Until that task times out, the denial is in no history.
+    service, about = temporal.workflow_service, {"namespace": temporal.namespace}
+    await service.reset_sticky_task_queue(ResetStickyTaskQueueRequest(**about, execution={"workflow_id": run.id}))
+    await parent.signal(RECHECK_SIGNAL)
+    poll = PollWorkflowTaskQueueRequest(**about, task_queue={"name": deployment.task_queue})
+    while (await service.poll_workflow_task_queue(poll)).workflow_execution.workflow_id != run.id:
+        pass
+    for name, verdict in [(run.id, "deny"), (approval.workflow_id, "approve")]:
+        decision = {"approval_id": approval.approval_id, "verdict": verdict, "approver": "ann"}
+        await temporal.get_workflow_handle(name).signal("decide", decision)
+    await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=300)
+    assert [one.why for one in (await run.result()).not_run] == ["denied"]

@@ -5,7 +5,7 @@ cancellation that came with the run's end is ever undone, when a reset brings th
 """
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from operator import not_
 from typing import Annotated
@@ -18,6 +18,9 @@ from bramka.core.base.names import person
 from bramka.core.base.stored import Stored, Versioned
 from bramka.core.base.wire import Decision, PendingApproval, Receipt, ReceiptStatus, Verdict
 from bramka.core.definitions.approval import Approval
+
+_CLOCK_SKEW = timedelta(seconds=1)
+"""Between two of Temporal's machines."""
 
 
 class ApprovalState(StrEnum):
@@ -61,6 +64,8 @@ class ApprovalRecord(Versioned):
     policies: tuple[Approval, ...]
     """The frozen policy and each live one that differed. All of them must be satisfied."""
     opened_at: datetime
+    added_at: Annotated[datetime | None, Field(exclude_if=not_)] = None
+    """When it entered the store. Nobody could see it before that."""
     superseded_by: Annotated[str | None, Field(exclude_if=not_)] = None
     """The approval of the amended call that took its place. This one is then cancelled."""
     closed_because: Annotated[str, Field(exclude_if=not_)] = ""
@@ -126,6 +131,11 @@ class ApprovalRecord(Versioned):
         if self.state is ApprovalState.EXPIRED or at >= self.shown.expires_at:
             return Receipt(status=ReceiptStatus.EXPIRED, detail=f"the deadline was {timestamp(self.shown.expires_at)}")
         return None
+
+    def is_too_early(self, decision: Decision, at: datetime) -> bool:
+        """Whether consent was for an approval with this id, since lost in a restore. Its facts may have differed."""
+        consents = decision.verdict.agrees or decision.verdict is Verdict.AMEND
+        return consents and self.added_at is not None and at < self.added_at - _CLOCK_SKEW
 
     def missing(self) -> int:
         """How many more people must approve."""

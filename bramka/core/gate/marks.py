@@ -38,12 +38,21 @@ class Claim(Stored):
         )
 
 
+class Withdrawn(Stored):
+    """That a run has taken a call back. Without it, a restore would give the call its approval again."""
+
+    run: str
+    by_model: str = ""
+    """The id that its model named. If it is empty, signals did it, and the run's history has those."""
+
+
 class Mark(Stored):
     """It is committed to the store first, and sent to Temporal second."""
 
     id: str
     claim: Claim | None = None
     """The effect that is about to start."""
+    withdrawn: Withdrawn | None = None
     previous: str | None = None
     """The execution of the witness that holds the marks before this one."""
 

@@ -1,0 +1,175 @@
+"""The store goes back while workers are at work, as in a failover. The models are scripted."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+from temporalio import activity
+
+from bramka import Agent, Risk, tool
+from bramka.activities import call as tool_activity
+from bramka.activities import witness
+from bramka.core.base.steps import RECHECK_SIGNAL
+from bramka.store import Store, decisions, marks, withdrawals
+from bramka.store.decisions import Signal
+from bramka.testing import ScriptedModel, call
+from tests.backups import back_up
+from tests.processes import eventually
+from tests.records import audit_of, outcomes
+from tests.samples import admit, begin_run, proposed_call
+from tests.trees import agents
+
+
+@pytest.fixture
+def url(tmp_path, monkeypatch):
+    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 3600)  # The write itself must notice.
+    return f"sqlite:///{tmp_path}/store.db"
+
+
+class Bank:
+    """Its payment of 1 waits inside the tool."""
+
+    def __init__(self):
+        self.paid, self.entered, self.released = [], asyncio.Event(), asyncio.Event()
+
+        @tool(Risk.CRITICAL, per_turn=5)
+        async def pay(cents: int) -> str:
+            self.paid.append(cents)
+            if cents == 1:
+                self.entered.set()
+                await self.released.wait()
+            return "paid"
+
+        self.pay = pay
+
+
+async def acknowledge(test):
+    await eventually(lambda: test.client._store.write(marks.acknowledge, "operator", "test"))
+
+
+async def test_a_run_does_not_end_with_a_payment_as_not_run_if_the_store_goes_back_just_then(harness, url, monkeypatch):
+    bank, ending, latest = Bank(), [], witness.Witness.latest
+
+    def script(request):
+        ending.extend([True] * request.step)
+        return "Done." if request.step else agents.pay(2)
+
+    async def then_restored(self):
+        found = await latest(self)
+        if ending and activity.in_activity() and activity.info().activity_type == "bramka.finish":
+            ending.clear()
+            await restore()
+        return found
+
+    test = await harness(Agent("shop", model=ScriptedModel(script), tools=[bank.pay]), store=url)
+    run = await test.client.start("shop", "go")
+    approval, restore = await test.approval(run), await back_up(url)
+    monkeypatch.setattr(witness.Witness, "latest", then_restored)
+    await test.approve(approval)
+    assert outcomes(await run.result()) == [("pay", "done")]
+    assert [one["outcome"] for one in await audit_of(test.client, run, "call.finished")] == ["done"]
+
+
+async def test_an_approval_that_a_restore_opens_again_does_not_strand_its_run(harness, url):
+    bank = Bank()
+    model = ScriptedModel([agents.pay(1), agents.pay(2)], "Done.")
+    test = await harness(Agent("shop", model=model, tools=[bank.pay]), store=url)
+    run = await test.client.start("shop", "go")
+
+    async def both():
+        return found if len(found := await run.pending()) == 2 else None
+
+    first, second = sorted(await eventually(both), key=lambda approval: approval.arguments["cents"])
+    await test.approve(first)
+    await bank.entered.wait()
+    restore, handle = await back_up(url), test.client.temporal.get_workflow_handle(run.id)
+
+    async def waits_for(count):
+        return len(await handle.query("pending")) == count
+
+    await test.approve(second)
+    await eventually(lambda: waits_for(0))
+    await restore()  # It has lost no effect, so nothing notices.
+    await handle.signal(RECHECK_SIGNAL)
+    await eventually(lambda: waits_for(1))
+    await test.approve(second)
+    bank.released.set()
+    assert outcomes(await run.result()) == [("pay", "done")] * 2 and bank.paid == [1, 2]
+
+
+async def test_a_withdrawal_of_an_approved_call_outlives_a_restore(harness, url):
+    bank = Bank()
+    model = ScriptedModel([agents.pay(1), agents.pay(2)], "Done.")
+    test = await harness(Agent("shop", model=model, tools=[bank.pay]), store=url)
+    run = await test.client.start("shop", "go")
+
+    async def both():
+        return found if len(found := await run.pending()) == 2 else None
+
+    first, second = sorted(await eventually(both), key=lambda approval: approval.arguments["cents"])
+    for approval in (second, first):
+        await test.approve(approval)
+    await bank.entered.wait()
+    restore, log = await back_up(url), witness.Witness(test.client.temporal, test.client._store)
+    before = await log.latest()
+    assert (await run.withdraw(second.approval_id)).counted
+
+    async def witnessed():
+        return await log.latest() != before
+
+    await eventually(witnessed, 10)
+    await restore()
+    bank.released.set()
+    await acknowledge(test)
+    assert [one.why for one in (await run.result()).not_run] == ["withdrawn"] and bank.paid == [1]
+
+
+async def test_a_withdrawal_by_a_chats_model_outlives_a_restore(harness, url, monkeypatch):
+    bank, restores = Bank(), []
+    approved = asyncio.Event()
+
+    async def script(request):
+        last = request.messages[-1]
+        if last.role == "user" and "Never mind" in last.text:
+            await approved.wait()
+            return call("withdraw_approval", approval_id=approval.approval_id)
+        return agents.pay(2) if len(request.messages) == 1 else "Noted."
+
+    async def backing_up(*arguments, **options):
+        if activity.in_activity() and not restores and arguments[1] is withdrawals.by_model:
+            restores.append(await back_up(url))
+        return await write(*arguments, **options)
+
+    async def then_restored(runtime, request):
+        called = await run_call(runtime, request)
+        if len(restores) == 1:
+            restores.append(await restores[0]())
+        return called
+
+    write, run_call = Store.write_durably, tool_activity._call
+    monkeypatch.setattr(Store, "write_durably", backing_up)
+    monkeypatch.setattr(tool_activity, "_call", then_restored)
+    test = await harness(Agent("shop", model=ScriptedModel(script), tools=[bank.pay]), store=url)
+    run = await test.client.start("shop", "Pay.", chat=True)
+    approval = await test.approval(run)
+    await run.send("Never mind.")
+    await test.approve(approval)
+    approved.set()
+    await eventually(lambda: len(restores) == 2)
+    await run.close()
+    assert [one.why for one in (await run.result()).not_run] == ["withdrawn"] and bank.paid == []
+
+
+async def test_consent_to_an_approval_that_was_lost_does_not_count_for_the_one_that_takes_its_id(url):
+    async with await Store.open(url, migrate=True) as store:
+        run = await store.write(begin_run, "run")
+        (asked,) = await store.write(admit, run, [proposed_call(run, risk=Risk.CRITICAL)])
+        (gate,) = await store.write(decisions.ask, run, [asked.id], now := store.now())
+
+        async def send(verdict, at):
+            sent = {"approval_id": gate.shown.approval_id, "verdict": verdict, "approver": "ann"}
+            return await store.write(decisions.decide, run, Signal(verdict, "decide", at, "", sent), lambda _: None)
+
+        early = now - timedelta(seconds=5)
+        assert (await send("approve", early)).detail == "it was sent before the approval opened"
+        assert (await send("deny", early)).status == "accepted"
