@@ -84,7 +84,9 @@ async def _call(runtime: Runtime, request: OneCall) -> Called:
                 return Called(outcome=record.state.outcome, held=True)
             finished(record)
     if record.state is CallState.DONE and _is_withdrawal(active, record):
-        await _witness_withdrawal(runtime, Withdrawn(run=record.run, by_model=str(record.arguments.get("approval_id"))))
+        await _witness_withdrawal(
+            runtime, Withdrawn(run=record.run, approval_id=str(record.arguments.get("approval_id")))
+        )
     if record.state is CallState.PROPOSED:
         return Called(outcome=record.state.outcome, ask_again=True)
     allowed = record.allowed.in_words() if record.allowed and record.started_at else ""
@@ -98,7 +100,9 @@ def _is_withdrawal(active: ActiveRun, record: CallRecord) -> bool:
 
 async def _witness_withdrawal(runtime: Runtime, one: Withdrawn) -> None:
     """It is made again with its mark, in case the store has gone back since the tool made it."""
-    await restoring.write(runtime.witness, lambda tx: withdrawals.by_model(tx, one.run, one.by_model), one)
+    await restoring.write(
+        runtime.witness, lambda tx: withdrawals.by_model(tx, one.run, one.approval_id), Mark(withdrawn=one)
+    )
 
 
 def _wait_for_the_loop(runtime: Runtime, active: ActiveRun, record: CallRecord) -> None:

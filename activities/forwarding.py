@@ -6,12 +6,13 @@ Whichever of those workflows judges one reads the others' histories first, so th
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from temporalio.api.enums.v1 import PendingWorkflowTaskState
 from temporalio.client import Client, WorkflowExecutionDescription
 
 from bramka.activities import signals
-from bramka.activities.not_found import describe, unless_not_found
+from bramka.activities.not_found import describe
 from bramka.core.base.runs import Run
 from bramka.store import Store, Tx, approvals, runs, trees
 from bramka.store.decisions import Signal
@@ -31,12 +32,13 @@ def by_owner(tx: Tx, run: Run, found: Iterable[Signal]) -> dict[str, list[Signal
 
 async def with_others(client: Client, store: Store, owner: Run, found: Sequence[Signal], read: Run) -> list[Signal]:
     """What the history of `read` has for a sub-agent's run, with what the other histories have, oldest first."""
-    known = {gate.shown.approval_id for gate in await store.read(approvals.of_run, owner.id)}
+    known = {gate.shown.approval_id: gate.opened_at for gate in await store.read(approvals.of_run, owner.id)}
     # A restore may have lost some of them.
     tree = [await store.read(runs.get, one) for one in (owner.id, *(above.run for above in owner.ancestors)) if known]
 
     async def sent_to(*skipped: str) -> list[Signal]:
-        sent = [signal for run in tree if run and run.id not in skipped for signal in await _sent_to(client, run)]
+        asked = [run for run in tree if run and run.id not in skipped]
+        sent = [signal for run in asked for signal in await _sent_to(client, run, min(known.values()))]
         return [signal for signal in sent if _named(signal) in known]
 
     merged = {signal.id: signal for signal in [*found, *await sent_to(read.id)]}
@@ -57,18 +59,9 @@ async def _flushed(client: Client, run: Run) -> WorkflowExecutionDescription | N
     return latest
 
 
-async def _sent_to(client: Client, run: Run) -> list[Signal]:
-    """An execution may leave its last signals to the next one, so the one before the latest is read too."""
-    if (latest := await _flushed(client, run)) is None:
-        return []
-    handle = client.get_workflow_handle(run.workflow_id, run_id=latest.run_id)
-    first = await unless_not_found(anext(handle.fetch_history_events(page_size=1)))
-    before = first.workflow_execution_started_event_attributes.continued_execution_run_id if first else ""
-    return [
-        signal
-        for execution in filter(None, [before, latest.run_id])
-        for signal in await signals.read_closed(client, run.workflow_id, execution, 0, signals.ON_APPROVALS)
-    ]
+async def _sent_to(client: Client, run: Run, since: datetime) -> list[Signal]:
+    latest = await _flushed(client, run)
+    return await signals.read_since(client, run.workflow_id, latest.run_id, since) if latest else []
 
 
 def _named(signal: Signal) -> str:

@@ -18,7 +18,7 @@ from bramka.core.base.steps import ApprovalStatus, Ask, Settle, Settled
 from bramka.core.base.wire import ChatMessage
 from bramka.core.definitions.approval import Approval
 from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
-from bramka.core.gate.marks import Withdrawn
+from bramka.core.gate.marks import Mark
 from bramka.core.records.audit import Event
 from bramka.store import (
     Tx,
@@ -67,7 +67,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     amended = await amending.candidates(runtime, run, own)
     policy = _policy(runtime, run)
     gates, settled = await restoring.write(
-        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), _withdrawn(run, own)
+        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), _mark_for(own)
     )
     for gate in gates:
         if not gate.pending and gate.call_id not in request.approved:
@@ -91,11 +91,12 @@ async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_t
             _judge(tx, owner, signal, policy, amended)
         rechecks.add(tx, [owner.id])
 
-    await restoring.write(runtime.witness, judge, _withdrawn(owner, found))
+    await restoring.write(runtime.witness, judge, _mark_for(found))
 
 
-def _withdrawn(run: Run, found: Sequence[Signal]) -> Withdrawn | None:
-    return Withdrawn(run=run.id) if any(signal.name == "withdraw" for signal in found) else None
+def _mark_for(found: Sequence[Signal]) -> Mark | None:
+    """A lost decision leaves a call waiting, but a lost withdrawal could let it run."""
+    return Mark() if any(signal.name == "withdraw" for signal in found) else None
 
 
 def _policy(runtime: Runtime, run: Run) -> Callable[[str], Approval | None]:

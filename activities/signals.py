@@ -1,7 +1,7 @@
 """Reading a run's signals, with the times at which Temporal recorded them, from its history."""
 
 from dataclasses import replace
-from datetime import UTC
+from datetime import UTC, datetime
 
 from temporalio.api.enums.v1 import ContinueAsNewInitiator
 from temporalio.api.history.v1 import HistoryEvent
@@ -50,6 +50,19 @@ async def read_closed(
     """The same for an execution that Temporal may have deleted by now."""
     found = await unless_not_found(read(client, workflow_id, execution, after, names))
     return found[0] if found else []
+
+
+async def read_since(client: Client, workflow_id: str, execution: str, since: datetime) -> list[Signal]:
+    """The signals on approvals in an execution, and in those before it back to the one that was going at `since`."""
+    found: list[Signal] = []
+    while execution:
+        found[:0] = await read_closed(client, workflow_id, execution, 0, ON_APPROVALS)
+        handle = client.get_workflow_handle(workflow_id, run_id=execution)
+        first = await unless_not_found(anext(handle.fetch_history_events(page_size=1)))
+        if first is None or first.event_time.ToDatetime(UTC) < since:
+            break
+        execution = first.workflow_execution_started_event_attributes.continued_execution_run_id
+    return found
 
 
 async def _signal(client: Client, workflow_id: str, event: HistoryEvent) -> Signal:

@@ -6,7 +6,7 @@ from functools import partial
 
 from temporalio import activity
 
-from bramka.activities import offering
+from bramka.activities import offering, restoring
 from bramka.activities.boundary import Retryable, execution, writer
 from bramka.activities.capacity import Work
 from bramka.activities.runtime import ActiveRun, Runtime
@@ -45,7 +45,11 @@ async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposa
     entry_id = ids.entry_id(request.head, writer())
     if activity.info().attempt > 1 and (done := await store.read(transcripts.proposal, request.run, entry_id)):
         return done
-    step, message = await store.read(_open, active, store, request, entry_id, runtime.transcripts.get(request.run))
+    cached = runtime.transcripts.get(request.run)
+    step, message = await store.read(_open, active, store, request, entry_id, cached)
+    if any(call.state.open for call in step.finished):  # A restore may have lost that it ran.
+        await restoring.check(runtime.witness)
+        step, message = await store.read(_open, active, store, request, entry_id, cached)
     await runtime.give_way(active.live, step.counters.version or active.run.version)
     if step.counters.updated:
         step.active = replace(step.active, manifest=await runtime.manifest(step.counters.updated))

@@ -8,7 +8,7 @@ from temporalio import activity
 
 from bramka import Agent, Risk, tool
 from bramka.activities import call as tool_activity
-from bramka.activities import witness
+from bramka.activities import recovering, restoring, witness
 from bramka.core.base.steps import RECHECK_SIGNAL
 from bramka.store import Store, decisions, marks, withdrawals
 from bramka.store.decisions import Signal
@@ -47,39 +47,105 @@ async def acknowledge(test):
     await eventually(lambda: test.client._store.write(marks.acknowledge, "operator", "test"))
 
 
-async def test_a_run_does_not_end_with_a_payment_as_not_run_if_the_store_goes_back_just_then(harness, url, monkeypatch):
-    bank, ending, latest = Bank(), [], witness.Witness.latest
-
-    def script(request):
-        ending.extend([True] * request.step)
-        return "Done." if request.step else agents.pay(2)
-
-    async def then_restored(self):
-        found = await latest(self)
-        if ending and activity.in_activity() and activity.info().activity_type == "bramka.finish":
-            ending.clear()
-            await restore()
-        return found
-
-    test = await harness(Agent("shop", model=ScriptedModel(script), tools=[bank.pay]), store=url)
-    run = await test.client.start("shop", "go")
-    approval, restore = await test.approval(run), await back_up(url)
-    monkeypatch.setattr(witness.Witness, "latest", then_restored)
-    await test.approve(approval)
-    assert outcomes(await run.result()) == [("pay", "done")]
-    assert [one["outcome"] for one in await audit_of(test.client, run, "call.finished")] == ["done"]
-
-
-async def test_an_approval_that_a_restore_opens_again_does_not_strand_its_run(harness, url):
-    bank = Bank()
-    model = ScriptedModel([agents.pay(1), agents.pay(2)], "Done.")
+async def two_payments(harness, url, bank, first=1):
+    """A run whose one step pays `first` and then 2, with the approvals of both."""
+    model = ScriptedModel([agents.pay(first), agents.pay(2)], "Done.")
     test = await harness(Agent("shop", model=model, tools=[bank.pay]), store=url)
     run = await test.client.start("shop", "go")
 
     async def both():
         return found if len(found := await run.pending()) == 2 else None
 
-    first, second = sorted(await eventually(both), key=lambda approval: approval.arguments["cents"])
+    return test, run, *sorted(await eventually(both), key=lambda approval: approval.arguments["cents"] == 2)
+
+
+def witness_of(test):
+    return witness.Witness(test.client.temporal, test.client._store)
+
+
+@pytest.mark.parametrize("when", ["bramka.think", "bramka.finish"])
+async def test_a_payment_is_not_reported_as_unmade_if_the_store_goes_back_after_it(harness, url, monkeypatch, when):
+    bank, restores, transact = Bank(), [], Store._run
+
+    async def restored_first(self, mode, work):
+        # For the model that is before it reads the step's results, and for the run's end just before it writes.
+        due = activity.in_activity() and activity.info().activity_type == when and bank.paid
+        if due and restores and (mode == "read") == (when == "bramka.think"):
+            await restores.pop()()
+        return await transact(self, mode, work)
+
+    monkeypatch.setattr(Store, "_run", restored_first)
+    test = await harness(
+        Agent("shop", model=(model := ScriptedModel(agents.pay(2), "Done.")), tools=[bank.pay]), store=url
+    )
+    run = await test.client.start("shop", "go")
+    approval = await test.approval(run)
+    restores.append(await back_up(url))
+    await test.approve(approval)
+    assert outcomes(await run.result()) == [("pay", "done")] and not restores
+    assert [one["outcome"] for one in await audit_of(test.client, run, "call.finished")] == ["done"]
+    assert model.requests[-1].messages[-1].results[0].text.startswith("paid")
+
+
+async def test_a_store_that_goes_back_again_while_effects_are_put_back_gets_them_again(harness, url, monkeypatch):
+    test, run, first, _ = await two_payments(harness, url, bank := Bank())
+    restore, outcome, asked = await back_up(url), recovering._outcome, []
+    await test.approve(first)
+    await bank.entered.wait()
+
+    async def restored_once_more(*arguments):
+        if not asked:
+            asked.append(await restore())
+        return await outcome(*arguments)
+
+    monkeypatch.setattr(recovering, "_outcome", restored_once_more)
+    await restore()
+    await restoring.check(witness_of(test))
+    assert (await test.client._store.read(marks.unacknowledged)).effects == 1
+    assert await audit_of(test.client, run, "decision.counted")
+    bank.released.set()
+
+
+async def test_a_withdrawal_that_came_too_late_is_too_late_after_a_restore(harness, url):
+    test, run, first, _ = await two_payments(harness, url, bank := Bank())
+    restore = await back_up(url)
+    await test.approve(first)
+    await bank.entered.wait()
+    assert (await run.withdraw(first.approval_id)).status == "already_decided"
+    await restore()
+    await restoring.check(witness_of(test))
+    assert await audit_of(test.client, run, "approval.withdrawn") == []
+    bank.released.set()
+
+
+@pytest.mark.parametrize("meanwhile", ["it continues as new", "another restore waits to be acknowledged"])
+async def test_a_withdrawal_is_put_back_although(harness, url, monkeypatch, meanwhile):
+    monkeypatch.setattr("bramka.workflows.run.MAX_EVENTS", 70)
+    test, run, first, second = await two_payments(harness, url, bank := Bank(), first=3)
+    await test.approve(second)
+    restore, log, handle = await back_up(url), witness_of(test), test.client.temporal.get_workflow_handle(run.id)
+    began_as = (await handle.describe()).run_id
+
+    async def has_continued():
+        await handle.signal(RECHECK_SIGNAL)
+        return (await handle.describe()).run_id != began_as
+
+    if "restore" in meanwhile:
+        await log.set_clock()
+        await restore()
+        await restoring.check(log)
+    assert (await run.withdraw(second.approval_id)).counted
+    if "continues" in meanwhile:
+        await eventually(has_continued)
+    await restore()
+    await restoring.check(log)
+    await acknowledge(test)
+    await test.approve(first)
+    assert [one.why for one in (await run.result()).not_run] == ["withdrawn"] and bank.paid == [3]
+
+
+async def test_an_approval_that_a_restore_opens_again_does_not_strand_its_run(harness, url):
+    test, run, first, second = await two_payments(harness, url, bank := Bank())
     await test.approve(first)
     await bank.entered.wait()
     restore, handle = await back_up(url), test.client.temporal.get_workflow_handle(run.id)
@@ -98,26 +164,18 @@ async def test_an_approval_that_a_restore_opens_again_does_not_strand_its_run(ha
 
 
 async def test_a_withdrawal_of_an_approved_call_outlives_a_restore(harness, url):
-    bank = Bank()
-    model = ScriptedModel([agents.pay(1), agents.pay(2)], "Done.")
-    test = await harness(Agent("shop", model=model, tools=[bank.pay]), store=url)
-    run = await test.client.start("shop", "go")
-
-    async def both():
-        return found if len(found := await run.pending()) == 2 else None
-
-    first, second = sorted(await eventually(both), key=lambda approval: approval.arguments["cents"])
+    test, run, first, second = await two_payments(harness, url, bank := Bank())
     for approval in (second, first):
         await test.approve(approval)
     await bank.entered.wait()
-    restore, log = await back_up(url), witness.Witness(test.client.temporal, test.client._store)
+    restore, log = await back_up(url), witness_of(test)
     before = await log.latest()
     assert (await run.withdraw(second.approval_id)).counted
 
     async def witnessed():
         return await log.latest() != before
 
-    await eventually(witnessed, 10)
+    await eventually(witnessed)
     await restore()
     bank.released.set()
     await acknowledge(test)

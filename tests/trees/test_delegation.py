@@ -326,12 +326,20 @@ async def test_a_denial_that_waits_behind_the_parents_workflow_task_counts_befor
     worker = await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=300)
     temporal, run = deployment.temporal, await deployment.client.start("desk", "1")
     (approval,), parent = await deployment.approvals(run), temporal.get_workflow_handle(run.id)
+    child = temporal.get_workflow_handle(approval.workflow_id)
+
+    async def is_at_rest():
+        described = [(await handle.describe()).raw_description for handle in (parent, child)]
+        return not any(one.pending_activities or one.HasField("pending_workflow_task") for one in described)
+
     await eventually(lambda: parent.query("pending"))
+    await eventually(is_at_rest)
     await worker.stop()
 
     # A worker takes a task of the parent's and dies. Until that task times out, the denial is in no history.
     service, about = temporal.workflow_service, {"namespace": temporal.namespace}
-    await service.reset_sticky_task_queue(ResetStickyTaskQueueRequest(**about, execution={"workflow_id": run.id}))
+    for one in (parent, child):
+        await service.reset_sticky_task_queue(ResetStickyTaskQueueRequest(**about, execution={"workflow_id": one.id}))
     await parent.signal(RECHECK_SIGNAL)
     poll = PollWorkflowTaskQueueRequest(**about, task_queue={"name": deployment.task_queue})
     while (await service.poll_workflow_task_queue(poll)).workflow_execution.workflow_id != run.id:

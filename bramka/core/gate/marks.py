@@ -1,6 +1,9 @@
 """Marks: what Temporal is told of the store's progress, so that it can tell when the store has gone back in time."""
 
+import uuid
 from datetime import datetime
+
+from pydantic import Field
 
 from bramka.core.base.runs import Run
 from bramka.core.base.stored import Stored
@@ -39,17 +42,16 @@ class Claim(Stored):
 
 
 class Withdrawn(Stored):
-    """That a run has taken a call back. Without it, a restore would give the call its approval again."""
+    """That a run's model has taken a call back. Unlike a signal, that is in no history."""
 
     run: str
-    by_model: str = ""
-    """The id that its model named. If it is empty, signals did it, and the run's history has those."""
+    approval_id: str
 
 
 class Mark(Stored):
     """It is committed to the store first, and sent to Temporal second."""
 
-    id: str
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     claim: Claim | None = None
     """The effect that is about to start."""
     withdrawn: Withdrawn | None = None
