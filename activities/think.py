@@ -30,15 +30,16 @@ from bramka.store import Store, Tx, approvals, calls, guarded, runs, secrets, tr
 from bramka.store.store import retry_outages
 
 
-async def think(runtime: Runtime, request: Think) -> Proposal:
+async def think(runtime: Runtime, request: Think, witnessed: bool = True) -> Proposal:
+    """A replay's store is not `witnessed` by Temporal."""
     active = await runtime.active_run(request.run)
     tenant = active.run.tenant
     with runtime.capacity.taken(Work.MODEL, tenant), taking_turns(runtime.turn and partial(runtime.turn, tenant)):
-        proposal = await _think(runtime, active, request)
+        proposal = await _think(runtime, active, request, witnessed)
     return runtime.quick_reads.marked(active.run.agent, proposal) if runtime.is_upgraded else proposal
 
 
-async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposal:
+async def _think(runtime: Runtime, active: ActiveRun, request: Think, witnessed: bool) -> Proposal:
     store = runtime.store
     if request.chat and not active.run.chat:
         active = replace(active, run=active.run.but(chat=True))
@@ -47,7 +48,7 @@ async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposa
         return done
     cached = runtime.transcripts.get(request.run)
     step, message = await store.read(_open, active, store, request, entry_id, cached)
-    if any(call.state.open for call in step.finished):  # A restore may have lost that it ran.
+    if witnessed and any(call.state.open for call in step.finished):  # A restore may have lost that it ran.
         await restoring.check(runtime.witness)
         step, message = await store.read(_open, active, store, request, entry_id, cached)
     await runtime.give_way(active.live, step.counters.version or active.run.version)

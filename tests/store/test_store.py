@@ -194,7 +194,9 @@ async def test_a_call_can_be_asked_about_twice_and_only_its_latest_approval_coun
     assert (await store.read(admissions.of_call, call.id)).reason == "its class is critical."
     (first,) = await store.write(decisions.ask, run, [call.id], NOW)
     sent = {"approval_id": first.shown.approval_id, "verdict": "approve", "approver": "lead"}
-    assert (await store.write(decisions.decide, run, Signal("1", "decide", NOW, "", sent), lambda _: None)).counted
+    assert (
+        await store.write(decisions.decide, run, Signal("1", "decide", store.now(), "", sent), lambda _: None)
+    ).counted
     second = await store.write(approvals.add, run, call, NOW)
     assert second.shown.approval_id != first.shown.approval_id
     assert await race(stores, [(run, call)]) == 0

@@ -19,6 +19,7 @@ from bramka.testing import ScriptedModel, call
 from bramka.toolkits import Bubblewrap, Sandbox, SandboxLimits
 from bramka.toolkits.sandbox import folders
 from tests.processes import ROOT, eventually
+from tests.samples import begin_run
 from tests.servers.web import WebServer
 
 SMALL = SandboxLimits(memory_bytes=100_000_000, output_bytes=5_000, file_bytes=100_000)
@@ -193,6 +194,7 @@ async def test_two_attempts_at_one_call_change_the_files_once(store_url):
     sandbox, code = Sandbox(), "open('log', 'a').write('x')"
     ctx = ToolContext(workflow_id="w", run="r", idempotency_key="c_1")
     async with await Store.open(store_url, migrate=True) as store:
+        await store.write(begin_run, ctx.run)
         with using_store(store):
             answers = await asyncio.gather(*(sandbox.execute(ctx, code, ["main.py"], {}) for _ in range(2)))
             answers.append(await sandbox.execute(ctx, code, ["main.py"], {}))

@@ -145,7 +145,7 @@ class Stage:
         while True:
             environment.info = replace(environment.info, workflow_run_id=_EXECUTION, activity_id=name, attempt=attempt)
             try:
-                return await environment.run(think, self._runtime, request)
+                return await environment.run(think, self._runtime, request, witnessed=False)
             except Retryable as fault:
                 wait = fault.error.retry_after.total_seconds() if fault.error.retry_after else 2 ** min(attempt - 1, 5)
                 if time.monotonic() - started + wait > fault.patience.total_seconds():
