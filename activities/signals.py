@@ -27,12 +27,12 @@ async def read(
 ) -> tuple[list[Signal], int]:
     """The signals after event `after`, and the last event read."""
     signals: list[Signal] = []
-    last = after
+    last, cut = after, list[Signal]()
     async for event in client.get_workflow_handle(workflow_id, run_id=execution).fetch_history_events():
         if event.event_id <= after:
             continue
         if event.workflow_execution_signaled_event_attributes.signal_name in names:
-            signals.append(await _signal(client, workflow_id, event))
+            signals.append(_as_first_sent(await _signal(client, workflow_id, event), cut))
         elif base := event.workflow_task_failed_event_attributes.base_run_id:
             # A reset gives signals new times. The execution that it replaced has the true ones.
             cut = await read_closed(client, workflow_id, base, event.event_id - 1, names)
@@ -42,6 +42,15 @@ async def read(
             signals += await read_closed(client, workflow_id, started.continued_execution_run_id, 0, ON_APPROVALS)
         last = event.event_id
     return signals, last
+
+
+def _as_first_sent(signal: Signal, cut: list[Signal]) -> Signal:
+    """A decision that a reset has sent through again keeps its time. Its original is taken out of `cut`."""
+    for original in cut if signal.name == "decide" else ():
+        if replace(original, id=signal.id, at=signal.at) == signal:
+            cut.remove(original)
+            return replace(signal, at=original.at)
+    return signal
 
 
 async def read_closed(

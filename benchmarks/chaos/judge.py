@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from bramka.core.base.data import timestamp
 from bramka.core.base.ids import approval_id
 from bramka.core.base.wire import PendingApproval
 from bramka.core.records.chain import record_hash
@@ -47,9 +48,9 @@ def approvals_of(effects, sent, restored=()):
 
     An amendment denies the original, unless its run is among the `restored`, which may have lost it.
     """
-    by_approval, amendments = defaultdict(list), defaultdict(list)
+    by_run, amendments = defaultdict(list), defaultdict(list)
     for one in sent:
-        by_approval[one.approval.approval_id].append(one)
+        by_run[one.run].append(one)
         if one.verdict == "amend":
             amendments[one.run].append(one)
 
@@ -57,11 +58,16 @@ def approvals_of(effects, sent, restored=()):
         same = (one.approval.arguments | one.changes).items() <= effect.items()
         return same and one.at < min(one.approval.expires_at.timestamp(), effect["at"])
 
+    def on(effect, number):
+        for one in by_run[effect["run"]]:
+            if one.approval.approval_id == approval_id(effect["key"], number, timestamp(one.approval.expires_at)):
+                yield one
+
     def decisions(effect):
         # An amended call has an id of its own, which its sender never learns.
         found = [one for one in amendments[effect["run"]] if covers(one, effect)]
         for number in range(1, MOST_APPROVALS + 1):
-            for one in by_approval[approval_id(effect["key"], number)]:
+            for one in on(effect, number):
                 if one.acknowledged and (one.verdict in STOPPING or (one.changes and effect["run"] not in restored)):
                     return found if found and effect["run"] in restored else None
                 if one.verdict == "approve" and covers(one, effect):

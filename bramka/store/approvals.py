@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from bramka.core.base import ids
-from bramka.core.base.data import JsonObject
+from bramka.core.base.data import JsonObject, timestamp
 from bramka.core.base.errors import NotFound
 from bramka.core.base.risk import Risk
 from bramka.core.base.runs import Run
@@ -18,13 +18,14 @@ from bramka.store.database import Tx
 
 def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime) -> ApprovalRecord:
     """A call's `number`th approval, not yet stored. Its deadline counts from `now`, and its escalation from `since`."""
+    deadline = now + min(policy.timeout for policy in call.policies)
     shown = PendingApproval(
-        approval_id=ids.approval_id(call.id, number),
+        approval_id=ids.approval_id(call.id, number, timestamp(deadline)),
         tool=call.tool,
         arguments=call.shown,
         rationale=call.rationale,
         triggered_by=run.triggered_by,
-        expires_at=now + min(policy.timeout for policy in call.policies),
+        expires_at=deadline,
         workflow_id=run.workflow_id,
         agent=run.agent,
         risk=call.risk or Risk.CRITICAL,

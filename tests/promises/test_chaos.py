@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.chaos import chaos, judge
+from bramka.core.base.data import timestamp
 from bramka.core.base.ids import approval_id
 
 
@@ -42,7 +43,10 @@ def test_the_judge_sees_a_passed_quota_a_stale_approval_and_an_original_that_was
     )
     assert found(judge.quotas_passed, [small | {"customer": number} for number in range(7)]) == ["s"]
 
-    stale, again = sent("approve", 1, stale=True), sent("approve", 2, approval_id=approval_id("c_1", 2))
+    stale, again = (
+        sent("approve", 1, stale=True),
+        sent("approve", 2, approval_id=approval_id("c_1", 2, timestamp(datetime.fromtimestamp(10, UTC)))),
+    )
     assert (found(judge.on_changed_facts, [EFFECT], stale), found(judge.on_changed_facts, [EFFECT], stale, again)) == (
         [EFFECT],
         [],

@@ -8,14 +8,14 @@ from temporalio import activity
 
 from bramka import Agent, Risk, tool
 from bramka.activities import call as tool_activity
-from bramka.activities import recovering, restoring, witness
+from bramka.activities import recovering, restoring, signals, witness
 from bramka.core.base.steps import RECHECK_SIGNAL
-from bramka.store import Store, decisions, marks, withdrawals
+from bramka.store import Store, approvals, decisions, marks, withdrawals
 from bramka.store.decisions import Signal
 from bramka.testing import ScriptedModel, call
 from tests.backups import back_up
 from tests.processes import eventually
-from tests.records import audit_of, outcomes
+from tests.records import audit_of, outcomes, reset
 from tests.samples import admit, begin_run, proposed_call
 from tests.trees import agents
 
@@ -231,3 +231,24 @@ async def test_consent_to_an_approval_that_was_lost_does_not_count_for_the_one_t
         early = now - timedelta(seconds=5)
         assert (await send("approve", early)).detail == "it was sent before the approval opened"
         assert (await send("deny", early)).status == "accepted"
+
+
+async def test_a_call_that_is_asked_about_again_after_a_restore_gets_an_approval_with_a_new_id(url):
+    async with await Store.open(url, migrate=True) as store:
+        run = await store.write(begin_run, "run")
+        (asked,) = await store.write(admit, run, [proposed_call(run, risk=Risk.CRITICAL)])
+        await store.write(decisions.ask, run, [asked.id], store.now())
+        restore = await back_up(url)
+        lost = await store.write(approvals.add, run, asked, store.now())
+        await restore()
+        assert (await store.write(approvals.add, run, asked, store.now())).shown.approval_id != lost.shown.approval_id
+
+
+async def test_a_decision_that_a_reset_sends_again_keeps_its_time(harness, url):
+    test, run, _, second = await two_payments(harness, url, Bank())
+    await test.approve(second)
+    temporal = test.client.temporal
+    await reset(temporal, run.id, lambda tasks: tasks[0])
+    execution = (await temporal.get_workflow_handle(run.id).describe()).run_id
+    original, copy = await signals.read_closed(temporal, run.id, execution, 0, ("decide",))
+    assert original.id != copy.id and original.at == copy.at

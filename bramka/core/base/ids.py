@@ -41,9 +41,12 @@ def call_id(key: bytes, run: str, entry: str, position: int, digest: str) -> str
     return "c_" + keyed(key, run, entry, position, digest)[:20]
 
 
-def approval_id(call: str, number: int) -> str:
-    """The id of a call's `number`th approval. Workers of the first release know the first only by this id."""
-    return "a_" + (call.removeprefix("c_") if number == 1 else fingerprint(call, number)[:20])
+def approval_id(call: str, number: int, deadline: str = "") -> str:
+    """The id of a call's `number`th approval. Workers of the first release know the first only by this id.
+
+    A later one goes by its deadline too. If a restore loses it, no decision on it can count for its replacement.
+    """
+    return "a_" + (call.removeprefix("c_") if number == 1 else fingerprint(call, number, deadline)[:20])
 
 
 def keyed_in(tenant: str | None, key: bytes, *parts: object) -> str:
