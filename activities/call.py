@@ -34,7 +34,7 @@ from bramka.core.gate.ledger import LINGER, MAX_TRIES, Attempt
 from bramka.core.gate.marks import Claim, Mark, Withdrawn
 from bramka.core.privacy.logs import log_error
 from bramka.core.privacy.masking import Masker
-from bramka.store import Tx, admissions, approvals, calls, denials, ledger, marks, secrets, withdrawals
+from bramka.store import Tx, admissions, approvals, calls, denials, ledger, marks, runs, secrets, withdrawals
 from bramka.store.store import retry_outages
 from bramka.toolkits.invoke import invoke
 
@@ -127,7 +127,8 @@ def _claim(
     if record.state is not CallState.CLAIMED or record.attempt_id != attempt.id:
         return record, None
     marks.add(tx, attempt.id)
-    return record, Claim.of(run, record, admissions.values_of(tx, record), approvals.of_call(tx, record), where)
+    root = runs.require(tx, run.root) if run.lineage else None
+    return record, Claim.of(run, record, admissions.values_of(tx, record), approvals.of_call(tx, record), where, root)
 
 
 class _Runner:

@@ -65,7 +65,9 @@ class Storm:
     async def ending(self, name):
         """Whether a run that has ended completed, when it ended, and the result that its caller gets, if any."""
         handle = self._temporal.get_workflow_handle(name)
-        at = (await handle.describe()).close_time
+        described = await handle.describe()
+        # A later start reads the first run's result at once, and a reset may revive that run before this one closes.
+        at = described.start_time if name.endswith("-later") else described.close_time
         try:
             return True, at, await handle.result()
         except WorkflowFailureError as error:

@@ -30,7 +30,6 @@ from bramka.store import (
     verification,
 )
 from bramka.store.database import Tx, load
-from bramka.store.sql import one_of
 from bramka.store.store import Store
 
 # Every table is in one of these four, and a test fails until a new one is.
@@ -93,8 +92,9 @@ def erase(
     """
     trees.lock(tx, run := runs.latest(tx, run_id).run)
     below = trees.below(tx, run.id)
-    tree = one_of("id", [run.root, run.id, *below])  # A restore may have lost the root.
-    if reason := next(filter(None, (_still_going(tx, row) for row in runs.rows(tx, tree.sql, *tree.values))), None):
+    if reason := next(
+        filter(None, (_still_going(tx, runs.latest(tx, one)) for one in [run.root, run.id, *below])), None
+    ):
         return Erasure(run=run.id, workflow_id=run.workflow_id, skipped=reason)
     # The root holds the tree's sensitive values, without which no sub-agent's content could be masked.
     for one in below if not run.lineage else ():

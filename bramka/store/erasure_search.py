@@ -51,16 +51,15 @@ def with_followers(tx: Tx, named: Iterable[Run]) -> list[Run]:
     while unsearched:
         run = found[unsearched.pop()]
         for key in (*continuations.of_run(tx, run.id), *([run.root] if run.lineage else trees.below(tx, run.id))):
-            if key not in found and (other := runs.get(tx, key)):  # A restore may have lost a root.
-                found[key] = other
+            if key not in found:
+                found[key] = runs.require(tx, key)
                 unsearched.append(key)
     return sorted(found.values(), key=lambda run: not run.lineage)
 
 
 def tree_of(tx: Tx, run: Run) -> list[Run]:
     """The runs of its whole tree, of which the root comes last."""
-    found = (runs.get(tx, key) if key != run.id else run for key in (*trees.below(tx, run.root), run.root))
-    return list(filter(None, found))
+    return [runs.require(tx, key) if key != run.id else run for key in (*trees.below(tx, run.root), run.root)]
 
 
 async def ended_before(

@@ -21,10 +21,9 @@ _NO_MANIFEST = "lost"
 def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
     """Record an effect that the store had lost. `state` and `preview` are what the run's history says of it."""
     trees.lock(tx, claim.run)
-    if (run := runs.get(tx, claim.run.id)) is None:
-        run = claim.run.but(manifest=_NO_MANIFEST)
-        runs.begin(tx, run, Manifest(instructions="", tools={}), claim.execution)
-        run_keys.take(tx, run)
+    if claim.root:
+        _put_back_run(tx, claim.root)
+    run = _put_back_run(tx, claim.run)
     before = calls.find(tx, claim.call.id)
     if before and before.tries >= claim.call.tries and before.state in (CallState.DONE, CallState.FAILED, state):
         return
@@ -48,6 +47,14 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
         recovered = Admission(action=Action.ALLOW, rule=Rule.RECORDED, reason="it started before a restore.")
         admissions.add(tx, call, "proposal", recovered, claim.value_key)
         calls.insert(tx, run, call)
+
+
+def _put_back_run(tx: Tx, marked: Run) -> Run:
+    if (run := runs.get(tx, marked.id)) is None:
+        run = marked.but(manifest=_NO_MANIFEST)
+        runs.begin(tx, run, Manifest(instructions="", tools={}), run.first_execution)
+        run_keys.take(tx, run)
+    return run
 
 
 def revive(tx: Tx, run: Run, execution: str, call_ids: Sequence[str]) -> None:

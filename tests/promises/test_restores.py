@@ -251,23 +251,25 @@ async def test_an_approval_without_its_run_does_not_keep_effects_from_being_put_
     assert (await eventually(lambda: read(test, calls.find, effect.call_id))).state == "done"
 
 
-async def test_a_sub_agents_run_that_is_put_back_without_its_parent_can_be_read_and_erased(harness, temporal, tmp_path):
-    desk = agents.agent("desk", agents.agent("billing", agents.paying([], Risk.REVERSIBLE)))
+async def test_a_sub_agents_effect_is_put_back_with_its_root_and_the_starts_key(harness, temporal, paid, tmp_path):
+    desk = agents.agent("desk", agents.agent("billing", agents.paying(paid, Risk.REVERSIBLE)))
     test = await harness(desk, store=(url := f"sqlite:///{tmp_path}/store.db"))
-    restore = await back_up(url)
-    await (await test.client.start("desk", agents.task(agents.to("billing", agents.pay(1))))).result()
+    restore, task = await back_up(url), agents.task(agents.to("billing", agents.pay(1)))
+    await (await test.client.start("desk", task, key="ticket")).result()
     await restore()
 
     async def ended():
         return [row for row in await objects(url, "runs", "--agent", "billing") if row["status"] != "running"]
 
-    await eventually(lambda: read(test, marks.unacknowledged))
+    await eventually(lambda: test.client._store.write(marks.acknowledge, "operator", "test"))
+    again = await test.client.start("desk", task, key="ticket")
+    assert (outcomes(await again.result()), paid) == ([("pay", "done")], [1])
+
     (child,) = await eventually(ended)
-    await test.client._store.write(marks.acknowledge, "operator", "test")
     name = child["workflow_id"]
+    assert (await read(test, views.run_page, UNLIMITED, name, 0)).run.workflow_id == name
     commands = [("show", name), ("audit", "--verify"), ("stats",), ("prune", "--older-than", "0s", "--yes")]
     for command in [*commands, ("erase", name, "--yes")]:
         done = await bramka(url, *command, temporal=temporal)
         assert done.exit_code == 0, (command, done.output)
-    assert "Erased before: 1 run" in done.output
-    assert (await read(test, views.run_page, UNLIMITED, name, 0)).run.workflow_id == name
+    assert "Erased before: 2 runs" in done.output

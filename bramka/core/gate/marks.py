@@ -16,10 +16,16 @@ _OF_A_CALL = (
 )
 
 
+def _without_content(run: Run) -> Run:
+    return run.but(context={}, triggered_by="not known", starter="", trace={})
+
+
 class Claim(Stored):
     """All that the ledger needs to bar a call's repetition, and none of its content."""
 
     run: Run
+    root: Run | None = None
+    """If `run` is a sub-agent's, the run that holds the start's key."""
     call: CallRecord
     value_key: str
     votes: tuple[Vote, ...] = ()
@@ -29,10 +35,17 @@ class Claim(Stored):
 
     @classmethod
     def of(
-        cls, run: Run, call: CallRecord, value_key: str, approval: ApprovalRecord | None, where: tuple[str, str]
+        cls,
+        run: Run,
+        call: CallRecord,
+        value_key: str,
+        approval: ApprovalRecord | None,
+        where: tuple[str, str],
+        root: Run | None,
     ) -> "Claim":
         return cls(
-            run=run.but(context={}, triggered_by="not known", starter="", trace={}),
+            run=_without_content(run),
+            root=root and _without_content(root),
             call=CallRecord(**{name: getattr(call, name) for name in _OF_A_CALL}),
             value_key=value_key,
             votes=tuple(vote.but(comment="") for vote in approval.votes) if approval else (),
