@@ -192,12 +192,12 @@ async def test_a_call_can_be_asked_about_twice_and_only_its_latest_approval_coun
     run = await store.write(begin_run, "run")
     call = await admit(store, run, risk=Risk.CRITICAL)
     assert (await store.read(admissions.of_call, call.id)).reason == "its class is critical."
-    (first,) = await store.write(decisions.ask, run, [call.id], NOW)
+    (first,) = await store.write(decisions.ask, run, [call.id], store.now())
     sent = {"approval_id": first.shown.approval_id, "verdict": "approve", "approver": "lead"}
     assert (
         await store.write(decisions.decide, run, Signal("1", "decide", store.now(), "", sent), lambda _: None)
     ).counted
-    second = await store.write(approvals.add, run, call, NOW)
+    second = await store.write(approvals.add, run, call, store.now())
     assert second.shown.approval_id != first.shown.approval_id
     assert await race(stores, [(run, call)]) == 0
     assert (await store.read(admissions.of_call, call.id, "claim")).reason == "it is not approved."
