@@ -30,8 +30,10 @@ from bramka.store import (
     Tx,
     approvals,
     calls,
+    chat,
     decisions,
     deployment,
+    erased,
     ledger,
     marks,
     rechecks,
@@ -118,6 +120,8 @@ class Reconciler:
                 found = await self._store.read(runs.running_as, ended.id)
                 if ended.parent_id and not found:  # A sub-agent that never began cannot tell its parent.
                     await self._store.write(_recheck_parents, ended.parent_id, ended.id)
+                if not found:
+                    await self._judge_last_signals(ended.id)
                 if all([await self._check(row.run, reset=True) for row in found]):
                     self._checked[ended.run_id] = True
         self._listed_until = now
@@ -177,6 +181,15 @@ class Reconciler:
         if await restoring.write(self._runtime.witness, lambda tx: _close(tx, run, status, execution, unread)):
             telemetry.run_ended(run, status)
 
+    async def _judge_last_signals(self, workflow_id: str) -> None:
+        """A workflow that is stopped just after it has closed its record may have signals that it never read."""
+        row = await self._store.read(chat.latest, self._client.namespace, workflow_id)
+        if row is None or (latest := await describe(self._client, row.run)) is None or latest.status not in ENDED:
+            return
+        sent = await signals.read_closed(self._client, workflow_id, latest.run_id, 0, signals.ON_APPROVALS)
+        if sent and row.ended_at:
+            await restoring.write(self._runtime.witness, lambda tx: _judge_if_ended(tx, row.run, sent))
+
     async def _close_other_branches(self, run: Run) -> bool:
         """After a reset, close the approvals and claims of steps that the workflow is no longer on."""
         # The store first and the workflow second. An approval or a claim exists only once a workflow has its step,
@@ -220,10 +233,21 @@ def _left_behind(tx: Tx, run: str, head: str) -> bool:
 
 def _close(tx: Tx, run: Run, status: str, execution: str, unread: list[Signal]) -> bool:
     ledger.abandon(tx, run, None, f"the run ended ({status})", claims_too=True)
+    _judge(tx, run, unread)
+    return ledger.end_run(tx, run, status, execution)
+
+
+def _judge_if_ended(tx: Tx, run: Run, sent: list[Signal]) -> None:
+    """A reset may have brought it back meanwhile, to judge them itself. An erased run takes no more content."""
+    trees.lock(tx, run)
+    if runs.latest(tx, run.id).ended_at and not erased.is_erased(tx, run.id):
+        _judge(tx, run, sent)
+
+
+def _judge(tx: Tx, run: Run, unread: list[Signal]) -> None:
     for owner, sent in forwarding.by_owner(tx, run, unread).items():
         for signal in sent:
             if signal.name == "withdraw":
                 withdrawals.by_signal(tx, runs.require(tx, owner), signal)
             else:
                 decisions.decide(tx, runs.require(tx, owner), signal, lambda _: None)
-    return ledger.end_run(tx, run, status, execution)

@@ -7,12 +7,14 @@ from contextlib import suppress
 
 import pytest
 import temporalio.client
+from temporalio import activity
 from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
 from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerDeploymentConfig, WorkerDeploymentVersion
 
 from bramka import Agent, InvalidInput, Risk, SetupError, tool
+from bramka.activities import restoring
 from bramka.client import Client, RunFailed
 from bramka.models import ModelError
 from bramka.testing import Harness, ScriptedModel, call
@@ -126,6 +128,41 @@ async def test_a_run_that_is_terminated_and_then_reset_comes_back_with_its_appro
     assert await eventually(test.client.pending) == [approval]
     await test.approve(approval)
     assert ((await test.client.run(run.id).result()).status, ran) == ("completed", ["A", "mail"])
+
+
+@pytest.mark.parametrize("stop", ["cancel", "terminate"])
+async def test_a_decision_is_on_record_if_its_run_is_stopped_just_after_it_has_finished(
+    harness, shop, monkeypatch, stop
+):
+    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 0.1)
+    write, finished = restoring.write, asyncio.Event()
+
+    async def held_after_finishing(*arguments):
+        done = await write(*arguments)
+        if activity.in_activity() and activity.info().activity_type == "bramka.finish":
+            finished.set()
+            await asyncio.wait_for(released.wait(), 30)
+        return done
+
+    released = asyncio.Event()
+    monkeypatch.setattr(restoring, "write", held_after_finishing)
+    test = await harness(shop())
+    run = await test.client.start("shop", "go")
+    approval, handle = await test.approval(run), test.client.temporal.get_workflow_handle(run.id)
+    await test.approve(approval)
+    await finished.wait()
+
+    async def no_answer(*_):
+        await released.wait()
+
+    monkeypatch.setattr("bramka.activities.settling.revive_if_reset", no_answer)  # The workflow reads no more signals.
+    await handle.signal("decide", {"approval_id": approval.approval_id, "verdict": "deny", "approver": "late"})
+    await getattr(handle, stop)()
+    try:
+        (ignored,) = await eventually(lambda: audit_of(test.client, run, "decision.ignored"))
+    finally:
+        released.set()
+    assert (ignored["approver"], ignored["receipt"]) == ("late", "already_decided")
 
 
 async def test_a_worker_refuses_a_queue_that_another_store_serves_until_it_is_adopted(deployment, shop, tmp_path):
