@@ -42,8 +42,7 @@ async def ask(runtime: Runtime, request: Ask) -> ApprovalStatus:
     run = await runtime.run(request.run)
     await revive_if_reset(runtime, run, request.calls)
     gates = await runtime.store.write_durably(_ask, run, request.calls, activity.info().started_time)
-    shown = {gate.call_id: gate.shown.without_facts() for gate in gates if gate.pending}
-    return (await _status(runtime, run, request.calls, gates)).but(shown=shown)
+    return await _status(runtime, run, request.calls, gates, known=())
 
 
 async def settle(runtime: Runtime, request: Settle) -> Settled:
@@ -72,12 +71,8 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     for gate in gates:
         if not gate.pending and gate.call_id not in request.approved:
             telemetry.approval_closed(run, gate)
-    status = await _status(runtime, run, about, gates)
     # The workflow has let go of what it showed of an approval that was given, and a restore may have opened it again.
-    again = {
-        gate.call_id: gate.shown.without_facts() for gate in gates if gate.pending and gate.call_id in request.approved
-    }
-    return settled.but(**dict(status.but(shown=status.shown | again)), after=after)
+    return settled.but(**dict(await _status(runtime, run, about, gates, known=request.waiting)), after=after)
 
 
 async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_to: Run) -> None:
@@ -169,15 +164,18 @@ def _accept_message(tx: Tx, run: Run, signal: Signal, has_room: bool) -> bool:
 
 
 async def _status(
-    runtime: Runtime, run: Run, call_ids: Sequence[str], gates: Sequence[ApprovalRecord]
+    runtime: Runtime, run: Run, call_ids: Sequence[str], gates: Sequence[ApprovalRecord], known: Sequence[str]
 ) -> ApprovalStatus:
-    """Where the approvals of these calls stand. An amended call's stands for its original's."""
+    """Where the approvals of these calls stand. An amended call's stands for its original's.
+
+    The workflow shows those of the `known` calls already, so they are sent again only if they have changed.
+    """
     replaced = {}
     if amended := {gate.call_id for gate in gates} - set(call_ids):
         for one in call_ids:
             if (call := await runtime.store.read(calls.latest_version, one)).id in amended:
                 replaced[one] = planned(await runtime.active_run(run.id, call.manifest), call)
-    newer = (g for g in gates if g.call_id in amended or _is_not_as_asked(g))
+    newer = (g for g in gates if g.call_id not in known or _is_not_as_asked(g))
     return ApprovalStatus(
         open={gate.call_id: gate.wake_at() for gate in gates if gate.pending},
         approved=tuple(gate.call_id for gate in gates if gate.state is ApprovalState.APPROVED),
@@ -187,4 +185,4 @@ async def _status(
 
 
 def _is_not_as_asked(gate: ApprovalRecord) -> bool:
-    return len(gate.policies) > 1 or gate.shown.approval_id != approval_id(gate.call_id, 1)
+    return len(gate.policies) > 1 or gate.shown.approval_id != approval_id(gate.call_id)

@@ -36,7 +36,7 @@ async def add_results(step: Step) -> None:
         step.count(pending=step.counters.pending | {call.id: cause for call in step.finished if call.state.open})
     for call in step.late:
         result = await _observation(step, call)
-        name = f"approval_id {ids.approval_id(call.amends.call_id if call.amends else call.id, 1)}"
+        name = f"approval_id {ids.approval_id(call.amends.call_id if call.amends else call.id)}"
         said = _LATE.format(
             tool=call.tool,
             name=name if call.asked or call.delegates else f"id {call.provider_id}",
@@ -103,7 +103,7 @@ async def _at_work(step: Step, call: CallRecord) -> str:
     stands = (
         f"waits for a person to decide on: {checked}" if listed and isinstance(checked, str) else "is still at work"
     )
-    stop = f" To stop the whole task, call {WITHDRAW_TOOL} with approval_id {ids.approval_id(call.id, 1)}."
+    stop = f" To stop the whole task, call {WITHDRAW_TOOL} with approval_id {ids.approval_id(call.id)}."
     return f"Pending: the sub-agent {stands}. {_FOLLOWS}{stop * (WITHDRAW_TOOL in step.active.offered.tools)}"
 
 

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bramka.core.base.data import timestamp
-from bramka.core.base.ids import approval_id
+from bramka.core.base.ids import numbered_approval_id
 from bramka.core.base.wire import PendingApproval
 from bramka.core.records.chain import record_hash
 
@@ -60,7 +59,7 @@ def approvals_of(effects, sent, restored=()):
 
     def on(effect, number):
         for one in by_run[effect["run"]]:
-            if one.approval.approval_id == approval_id(effect["key"], number, timestamp(one.approval.expires_at)):
+            if one.approval.approval_id == numbered_approval_id(effect["key"], number, one.approval.expires_at):
                 yield one
 
     def decisions(effect):

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from bramka.core.base import ids
-from bramka.core.base.data import JsonObject, timestamp
+from bramka.core.base.data import JsonObject
 from bramka.core.base.errors import NotFound
 from bramka.core.base.risk import Risk
 from bramka.core.base.runs import Run
@@ -20,7 +20,7 @@ def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime)
     """A call's `number`th approval, not yet stored. Its deadline counts from `now`, and its escalation from `since`."""
     deadline = now + min(policy.timeout for policy in call.policies)
     shown = PendingApproval(
-        approval_id=ids.approval_id(call.id, number, timestamp(deadline)),
+        approval_id=ids.numbered_approval_id(call.id, number, deadline),
         tool=call.tool,
         arguments=call.shown,
         rationale=call.rationale,
@@ -52,10 +52,15 @@ def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime)
     return gate.but(root=run.root, depth=run.lineage.depth) if run.lineage else gate
 
 
+def next_number(tx: Tx, call: CallRecord) -> int:
+    """An amended call whose facts have changed is asked about again, so it starts at 2."""
+    before: int | None = tx.value("SELECT max(number) FROM bramka_call_approvals WHERE call_id = ?", call.id)
+    return 1 + (before or bool((call.amends and call.facts_changes) or get(tx, ids.approval_id(call.id))))
+
+
 def add(tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | None = None) -> ApprovalRecord:
     """Open a new approval for a call. It takes the place of any that the call has had."""
-    before = tx.value("SELECT max(number) FROM bramka_call_approvals WHERE call_id = ?", call.id)
-    number = 1 + (before or bool(get(tx, ids.approval_id(call.id, 1))))
+    number = next_number(tx, call)
     gate = _with_earlier(tx, new(run, call, number, since or now, now)).but(added_at=tx.now())
     shown = gate.shown
     sql = "INSERT INTO approvals (id, run, turn, state, expires_at, body) VALUES (?, ?, ?, ?, ?, ?)"
@@ -74,7 +79,7 @@ def of_call(tx: Tx, call: CallRecord) -> ApprovalRecord | None:
     """A call's latest approval. Those that the first release opened have no number on file."""
     latest = "SELECT approval_id FROM bramka_call_approvals WHERE call_id = ? ORDER BY number DESC LIMIT 1"
     sql = f"SELECT body FROM approvals WHERE id = coalesce(({latest}), ?)"
-    return tx.one(ApprovalRecord, sql, call.id, ids.approval_id(call.id, 1)) if call.asked else None
+    return tx.one(ApprovalRecord, sql, call.id, ids.approval_id(call.id)) if call.asked else None
 
 
 def of_run(tx: Tx, run: str) -> list[ApprovalRecord]:

@@ -4,8 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.chaos import chaos, judge
-from bramka.core.base.data import timestamp
-from bramka.core.base.ids import approval_id
+from bramka.core.base.ids import numbered_approval_id
 
 
 @pytest.mark.timeout(480)
@@ -45,7 +44,7 @@ def test_the_judge_sees_a_passed_quota_a_stale_approval_and_an_original_that_was
 
     stale, again = (
         sent("approve", 1, stale=True),
-        sent("approve", 2, approval_id=approval_id("c_1", 2, timestamp(datetime.fromtimestamp(10, UTC)))),
+        sent("approve", 2, approval_id=numbered_approval_id("c_1", 2, datetime.fromtimestamp(10, UTC))),
     )
     assert (found(judge.on_changed_facts, [EFFECT], stale), found(judge.on_changed_facts, [EFFECT], stale, again)) == (
         [EFFECT],

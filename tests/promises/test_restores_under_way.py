@@ -10,13 +10,15 @@ from bramka import Agent, Risk, tool
 from bramka.activities import call as tool_activity
 from bramka.activities import recovering, restoring, signals, witness
 from bramka.core.base.steps import RECHECK_SIGNAL
+from bramka.core.gate.admission import Candidate
+from bramka.core.gate.call_record import Amendment
 from bramka.store import Store, approvals, decisions, marks, withdrawals
 from bramka.store.decisions import Signal
 from bramka.testing import ScriptedModel, call
 from tests.backups import back_up
 from tests.processes import eventually
 from tests.records import audit_of, outcomes, reset
-from tests.samples import admit, begin_run, proposed_call
+from tests.samples import admit, begin_run, policy_of, proposed_call
 from tests.trees import agents
 
 
@@ -242,6 +244,29 @@ async def test_a_call_that_is_asked_about_again_after_a_restore_gets_an_approval
         lost = await store.write(approvals.add, run, asked, store.now())
         await restore()
         assert (await store.write(approvals.add, run, asked, store.now())).shown.approval_id != lost.shown.approval_id
+
+
+async def test_an_amendment_that_meets_changed_facts_again_after_a_restore_gets_an_approval_with_a_new_id(url):
+    async with await Store.open(url, migrate=True) as store:
+        run = await store.write(begin_run, "run")
+        (asked,) = await store.write(admit, run, [proposed_call(run, risk=Risk.CRITICAL)])
+        (gate,) = await store.write(decisions.ask, run, [asked.id], store.now())
+        new = proposed_call(run, risk=Risk.CRITICAL, amends=Amendment(call_id=asked.id, by="ann", was={}))
+        candidate = Candidate(new.but(facts_changes=1), policy_of(new), new.digest)
+        sent = {"approval_id": gate.shown.approval_id, "verdict": "amend", "approver": "ann", "arguments": {"cents": 4}}
+        signal = Signal("amendment", "decide", store.now(), "", sent)
+
+        async def amend():
+            receipt = await store.write(decisions.decide, run, signal, lambda _: None, candidate)
+            (opened,) = await store.read(approvals.pending_in, run.id)
+            original = await store.read(approvals.require, gate.shown.approval_id)
+            assert original.superseded_by == opened.shown.approval_id and original.superseded_by in receipt.detail
+            return original.superseded_by
+
+        restore = await back_up(url)
+        lost = await amend()
+        await restore()
+        assert await amend() != lost
 
 
 async def test_a_decision_that_a_reset_sends_again_keeps_its_time(harness, url):

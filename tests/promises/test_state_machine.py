@@ -90,7 +90,7 @@ class GateAndLedger(RuleBasedStateMachine):
         call=proposed, verdict=st.sampled_from(["approve", "approve", "approve", "deny", "maybe"]), again=st.booleans()
     )
     def decide(self, call, verdict, again):
-        sent = {"approval_id": approval_id(call.id, 1), "verdict": verdict, "approver": "lead"}
+        sent = {"approval_id": approval_id(call.id), "verdict": verdict, "approver": "lead"}
         signal = Signal(str(next(self.numbers)), "decide", self.now, "", sent)
         receipts = {self.do(decisions.decide, self.run_of(call), signal, lambda _: None) for _ in range(1 + again)}
         timely = call.id in self.deadlines and self.now < self.deadlines[call.id]
@@ -145,7 +145,7 @@ class GateAndLedger(RuleBasedStateMachine):
         records = [record for run in self.runs for record in self.do(audit.of_run, run.id)]
         events = Counter((record.event, record.details.get("call_id")) for record in records)
         for call_id in self.deadlines:
-            gate = self.do(approvals.require, approval_id(call_id, 1))
+            gate = self.do(approvals.require, approval_id(call_id))
             assert gate.pending or self.closed.setdefault(call_id, gate.state) is gate.state
             assert (gate.state is ApprovalState.APPROVED) == (self.first_timely.get(call_id, [None])[0] == "approve")
             assert (events["approval.opened", call_id], events["approval.closed", call_id]) == (1, not gate.pending)

@@ -2,9 +2,10 @@
 
 import hashlib
 import hmac
+from datetime import datetime
 from functools import lru_cache
 
-from bramka.core.base.data import canonical
+from bramka.core.base.data import canonical, timestamp
 
 
 def fingerprint(*parts: object) -> str:
@@ -41,12 +42,14 @@ def call_id(key: bytes, run: str, entry: str, position: int, digest: str) -> str
     return "c_" + keyed(key, run, entry, position, digest)[:20]
 
 
-def approval_id(call: str, number: int, deadline: str = "") -> str:
-    """The id of a call's `number`th approval. Workers of the first release know the first only by this id.
+def approval_id(call: str) -> str:
+    """The id of a call's first approval. Workers of the first release know it only by this id."""
+    return "a_" + call.removeprefix("c_")
 
-    A later one goes by its deadline too. If a restore loses it, no decision on it can count for its replacement.
-    """
-    return "a_" + (call.removeprefix("c_") if number == 1 else fingerprint(call, number, deadline)[:20])
+
+def numbered_approval_id(call: str, number: int, deadline: datetime) -> str:
+    """A later one goes by its deadline too. If a restore loses it, no decision on it can count for its replacement."""
+    return approval_id(call) if number == 1 else "a_" + fingerprint(call, number, timestamp(deadline))[:20]
 
 
 def keyed_in(tenant: str | None, key: bytes, *parts: object) -> str:
