@@ -285,8 +285,7 @@ class _Runner:
                         break
                     await asyncio.sleep(1)
             # If the store has lost the claim meanwhile, another call may have found both witnesses clear.
-            if await retry_outages(lambda: self._store.read(marks.missing, [mark.id])):
-                raise marks.WentBack
+            await retry_outages(lambda: self._store.read(marks.require, [mark.id]))
             return True
         return False
 

@@ -8,16 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from temporalio.api.enums.v1 import PendingWorkflowTaskState
 from temporalio.client import Client, WorkflowExecutionDescription
 
 from bramka.activities import signals
 from bramka.activities.not_found import describe
 from bramka.core.base.runs import Run
-from bramka.store import Store, Tx, approvals, runs, trees
+from bramka.store import Store, Tx, approvals, decisions, runs, trees
 from bramka.store.decisions import Signal
 
-_STARTED = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
 _POLL_SECONDS = 0.05
 
 
@@ -43,17 +41,17 @@ async def with_others(client: Client, store: Store, owner: Run, found: Sequence[
 
     merged = {signal.id: signal for signal in [*found, *await sent_to(read.id)]}
     newest = max(merged.values(), key=lambda signal: signal.at, default=None)
-    if newest and newest not in found:  # An earlier one may have come to a history just after that was read.
+    if newest and newest not in found and not await store.read(decisions.judged, owner.id, newest):
+        # An earlier one may have come to a history just after that was read.
         merged |= {signal.id: signal for signal in await sent_to() if signal.at <= newest.at}
     return sorted(merged.values(), key=lambda signal: signal.at)
 
 
 async def _flushed(client: Client, run: Run) -> WorkflowExecutionDescription | None:
-    """Wait out a workflow task that is under way. Until it ends, Temporal keeps new signals out of the history."""
-    first = latest = await describe(client, run)
-    while first and latest and (task := latest.raw_description.pending_workflow_task).state == _STARTED:
-        if task.started_time != first.raw_description.pending_workflow_task.started_time:
-            break
+    """Wait out a workflow task that is under way, so that the history has every signal that was sent before now."""
+    latest = await describe(client, run)
+    since = latest and signals.held_since(latest)
+    while since and latest and signals.held_since(latest) == since:
         await asyncio.sleep(_POLL_SECONDS)
         latest = await describe(client, run)
     return latest

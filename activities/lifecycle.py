@@ -138,7 +138,7 @@ async def join(runtime: Runtime, request: InRun) -> Joined:
     if row.ended_at is None:
         raise NotYet(f"Waiting for run {row.run.workflow_id}, which had this key first.")
     run = _with_live_previews(runtime, row.run)
-    result = await restoring.write(runtime.witness, lambda tx: results.of_run(tx, run, row.status, row.head))
+    result = await restoring.read(runtime.witness, lambda tx: results.of_run(tx, run, row.status, row.head))
     error = f"Run {row.run.workflow_id}, which had this key first, ended as {row.status}."
     return Joined(result=result.model_dump(mode="json"), error=error if row.status in WITHOUT_RESULT else "")
 

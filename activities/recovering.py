@@ -37,8 +37,7 @@ class _Writes:
         needed, mark = self._last, uuid.uuid4().hex
 
         def linked(tx: Tx) -> None:
-            if marks.missing(tx, needed):
-                raise marks.WentBack
+            marks.require(tx, needed)
             work(tx)
             marks.add(tx, mark)
 

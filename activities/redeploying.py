@@ -43,8 +43,8 @@ async def _may_have_closed(runtime: Runtime, run: Run, gate: ApprovalRecord) -> 
     client, store = runtime.witness.client, runtime.store
     if not gate.pending or (latest := await describe(client, run)) is None:
         return False
-    if latest.raw_description.pending_workflow_task.HasField("started_time"):
-        return True  # Until that task ends, Temporal keeps new signals out of the history.
+    if signals.held_since(latest):
+        return True
     for signal in await signals.read_closed(client, run.workflow_id, latest.run_id, 0, signals.ON_APPROVALS):
         about_it = isinstance(signal.value, dict) and signal.value.get("approval_id") == gate.shown.approval_id
         if about_it and not await store.read(decisions.judged, run.id, signal):

@@ -19,23 +19,33 @@ async def check(witness: Witness) -> None:
                 await recover(witness)
 
 
+async def read(witness: Witness, work: Callable[[Tx], T]) -> T:
+    """For a read that may report that a call did not run. It is made only in a store that has lost no effect."""
+    return await _unless_behind(witness, work, writes=False)
+
+
 async def write(witness: Witness, work: Callable[[Tx], T], mark: Mark | None = None) -> T:
-    """For a write that may record that a call did not run. It is made only in a store that has lost no effect.
+    """The same for a write that may record it. With a `mark`, the loss of this write is noticed too."""
 
-    A check before the write would not do, since the store can go back between the two. With a `mark`, the loss of this
-    write is noticed too.
-    """
-
-    def unless_behind(tx: Tx, witnessed: Sequence[str]) -> tuple[T, bool]:
-        if marks.missing(tx, witnessed):
-            raise marks.WentBack
+    def marking(tx: Tx) -> tuple[T, bool]:
         return work(tx), bool(mark and not marks.unacknowledged(tx) and marks.add(tx, mark.id))
 
-    try:
-        done, is_marked = await witness.store.write_durably(unless_behind, await witness.latest())
-    except marks.WentBack:
-        await check(witness)
-        done, is_marked = await witness.store.write_durably(unless_behind, await witness.latest())
+    done, is_marked = await _unless_behind(witness, marking, writes=True)
     if mark and is_marked:
         await witness.record(mark)
     return done
+
+
+async def _unless_behind(witness: Witness, work: Callable[[Tx], T], writes: bool) -> T:
+    """A check before the transaction would not do, since the store can go back between the two."""
+
+    def checked(tx: Tx, witnessed: Sequence[str]) -> T:
+        marks.require(tx, witnessed)
+        return work(tx)
+
+    transact = witness.store.write_durably if writes else witness.store.read
+    try:
+        return await transact(checked, await witness.latest())
+    except marks.WentBack:
+        await check(witness)
+        return await transact(checked, await witness.latest())

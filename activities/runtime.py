@@ -148,7 +148,7 @@ class Runtime:
             self.store = await stack.enter_async_context(await Store.open(self._store_url, migrate=True))
             self.witness, self.task_queue = Witness(client, self.store), task_queue
             self.namespace = await binding.bind(client, self.store, task_queue)
-            await restoring.check(self.witness)
+            await self.check_store()
             await self.witness.set_clock()
             self._upgraded_at = await self.store.read(schema.upgraded_at)
             await self.enter_lifespans(stack)
@@ -197,6 +197,10 @@ class Runtime:
                     manager = self.loops.app.entered(_called(lifespan)) if self.loops else lifespan()
                     entered[lifespan] = await stack.enter_async_context(manager)
                 live.deps = entered[lifespan]
+
+    async def check_store(self) -> None:
+        """Make the store's record true, if it has gone back."""
+        await restoring.check(self.witness)
 
     async def report(self) -> None:
         """Tell the store that this worker is up, and what it serves."""

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from temporalio.api.enums.v1 import ContinueAsNewInitiator
+from temporalio.api.enums.v1 import ContinueAsNewInitiator, PendingWorkflowTaskState
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.common import RawValue
 from temporalio.converter import WorkflowSerializationContext
 
@@ -15,6 +15,7 @@ from bramka.core.base.steps import RECHECK_SIGNAL
 from bramka.store.decisions import Signal
 
 _RETRY = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
+_STARTED = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
 
 ON_APPROVALS = ("decide", "withdraw")
 UNDONE = "undone"
@@ -72,6 +73,12 @@ async def read_since(client: Client, workflow_id: str, execution: str, since: da
             break
         execution = first.workflow_execution_started_event_attributes.continued_execution_run_id
     return found
+
+
+def held_since(latest: WorkflowExecutionDescription) -> datetime | None:
+    """The start of a workflow task that is under way. Until it ends, Temporal keeps new signals out of the history."""
+    task = latest.raw_description.pending_workflow_task
+    return task.started_time.ToDatetime(UTC) if task.state == _STARTED else None
 
 
 async def _signal(client: Client, workflow_id: str, event: HistoryEvent) -> Signal:

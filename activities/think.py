@@ -6,7 +6,7 @@ from functools import partial
 
 from temporalio import activity
 
-from bramka.activities import offering, restoring
+from bramka.activities import offering
 from bramka.activities.boundary import Retryable, execution, writer
 from bramka.activities.capacity import Work
 from bramka.activities.runtime import ActiveRun, Runtime
@@ -30,16 +30,15 @@ from bramka.store import Store, Tx, approvals, calls, guarded, runs, secrets, tr
 from bramka.store.store import retry_outages
 
 
-async def think(runtime: Runtime, request: Think, witnessed: bool = True) -> Proposal:
-    """A replay's store is not `witnessed` by Temporal."""
+async def think(runtime: Runtime, request: Think) -> Proposal:
     active = await runtime.active_run(request.run)
     tenant = active.run.tenant
     with runtime.capacity.taken(Work.MODEL, tenant), taking_turns(runtime.turn and partial(runtime.turn, tenant)):
-        proposal = await _think(runtime, active, request, witnessed)
+        proposal = await _think(runtime, active, request)
     return runtime.quick_reads.marked(active.run.agent, proposal) if runtime.is_upgraded else proposal
 
 
-async def _think(runtime: Runtime, active: ActiveRun, request: Think, witnessed: bool) -> Proposal:
+async def _think(runtime: Runtime, active: ActiveRun, request: Think) -> Proposal:
     store = runtime.store
     if request.chat and not active.run.chat:
         active = replace(active, run=active.run.but(chat=True))
@@ -48,8 +47,8 @@ async def _think(runtime: Runtime, active: ActiveRun, request: Think, witnessed:
         return done
     cached = runtime.transcripts.get(request.run)
     step, message = await store.read(_open, active, store, request, entry_id, cached)
-    if witnessed and any(call.state.open for call in step.finished):  # A restore may have lost that it ran.
-        await restoring.check(runtime.witness)
+    if any(call.state.open for call in step.finished):  # A restore may have lost that it ran.
+        await runtime.check_store()
         step, message = await store.read(_open, active, store, request, entry_id, cached)
     await runtime.give_way(active.live, step.counters.version or active.run.version)
     if step.counters.updated:

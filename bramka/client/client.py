@@ -374,11 +374,11 @@ class Client:
     async def _record_late(self, run: Run, decision: Decision, sent: JsonObject) -> Receipt:
         """No workflow is left to put this decision on record, so the client does. It cannot approve anything."""
         await binding.check_server(self.temporal, self._store)
-        await restoring.check(Witness(self.temporal, self._store))
+        await restoring.check(witness := Witness(self.temporal, self._store))
         if (await self._store.read(approvals.require, decision.approval_id)).pending and not await self._has_ended(run):
             raise NotFound(f"Temporal does not know of run {run.workflow_id} yet, so nothing was decided. Try again.")
         signal = Signal(decision.request_id or "", "decide", datetime.now(UTC), self.temporal.identity, sent)
-        return await self._store.write(_record_late, run, decision.approval_id, signal)
+        return await restoring.write(witness, lambda tx: _record_late(tx, run, decision.approval_id, signal))
 
     async def _has_ended(self, run: Run) -> bool:
         """A standby cluster that lags has not heard of a run that is going."""

@@ -32,9 +32,16 @@ def missing(tx: Tx, mark_ids: Sequence[str]) -> set[str]:
     return set(mark_ids) - {found for (found,) in tx.rows(sql, *mark_ids)} if mark_ids else set()
 
 
+def require(tx: Tx, mark_ids: Sequence[str]) -> None:
+    """Raise `WentBack` unless the store has all of these marks."""
+    if missing(tx, mark_ids):
+        raise WentBack
+
+
 def require_current(tx: Tx, witnessed: Sequence[str]) -> None:
-    """Raise `WentBack` unless the store has all of these marks, and every restore has been acknowledged."""
-    if missing(tx, witnessed) or unacknowledged(tx):
+    """The same, and every restore must have been acknowledged."""
+    require(tx, witnessed)
+    if unacknowledged(tx):
         raise WentBack
 
 

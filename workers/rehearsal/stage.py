@@ -41,12 +41,17 @@ class NeedsDeps(SetupError):
     """No run of this agent can be replayed as things stand."""
 
 
+class _OfflineRuntime(Runtime):
+    async def check_store(self) -> None:
+        """A replay's store is its own, and Temporal knows nothing of it."""
+
+
 class Stage:
     """With a `budget`, each step is checked against it and charged to it."""
 
     def __init__(self, script: Script, agent: Agent, deps: object, store: Store, budget: Budget | None) -> None:
         self._script, self._agent, self._store, self._budget = script, agent, store, budget
-        self._runtime = Runtime([agent], None, {})
+        self._runtime = _OfflineRuntime([agent], None, {})
         self._runtime.store, self._live = store, self._runtime.agent(agent.name)
         self._live.deps = deps
         self._head, self._steps, self._paid, self._requests = "", 0, 0.0, count()
@@ -145,7 +150,7 @@ class Stage:
         while True:
             environment.info = replace(environment.info, workflow_run_id=_EXECUTION, activity_id=name, attempt=attempt)
             try:
-                return await environment.run(think, self._runtime, request, witnessed=False)
+                return await environment.run(think, self._runtime, request)
             except Retryable as fault:
                 wait = fault.error.retry_after.total_seconds() if fault.error.retry_after else 2 ** min(attempt - 1, 5)
                 if time.monotonic() - started + wait > fault.patience.total_seconds():
