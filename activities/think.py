@@ -188,14 +188,15 @@ def _open(
 
 def _note_pending(tx: Tx, step: Step) -> None:
     """Find which of the calls that the model knows as pending have ended, and what the step's open calls wait for."""
-    causes, late = {}, []
+    causes, late, told = {}, [], {}
     for call_id, cause in step.counters.pending.items():
         call = calls.latest_version(tx, call_id)
         if call.state.open:
             causes[call_id] = cause
         else:
             late.append(calls.with_result(tx, call.run, call.id) or call)
+            told[call.id] = approvals.first_id(tx, call_id)
     gates = (approvals.of_call(tx, call) for call in step.finished if call.state.open)
-    step.late, step.waiting = late, {gate.call_id: [gate.shown.approval_id] for gate in gates if gate}
+    step.late, step.approvals = late, told | {gate.call_id: gate.shown.approval_id for gate in gates if gate}
     if late:
         step.count(pending=causes)

@@ -36,7 +36,7 @@ async def add_results(step: Step) -> None:
         step.count(pending=step.counters.pending | {call.id: cause for call in step.finished if call.state.open})
     for call in step.late:
         result = await _observation(step, call)
-        name = f"approval_id {ids.approval_id(call.amends.call_id if call.amends else call.id)}"
+        name = f"approval_id {step.approvals[call.id]}"
         said = _LATE.format(
             tool=call.tool,
             name=name if call.asked or call.delegates else f"id {call.provider_id}",
@@ -86,9 +86,8 @@ async def _observation(step: Step, call: CallRecord) -> Observation:
 
 
 def _pending(step: Step, call: CallRecord) -> str:
-    if not (waiting := step.waiting.get(call.id)):
+    if not (named := step.approvals.get(call.id)):
         return f"Pending: it has not finished. {_FOLLOWS}"
-    named = ", ".join(waiting)
     take_back = f" If it is no longer wanted, call {WITHDRAW_TOOL}." * (WITHDRAW_TOOL in step.active.offered.tools)
     return f"Pending: it has not run, and waits for a person (approval_id {named}). {_FOLLOWS}{take_back}"
 

@@ -40,8 +40,8 @@ class Step:
     """The calls of the step before. In a chat, some may still be open."""
     late: Sequence[CallRecord] = ()
     """The calls that the model knows as pending, and that have ended."""
-    waiting: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The ids of the approvals of each open call."""
+    approvals: Mapping[str, str] = field(default_factory=dict)
+    """For each open or late call, the id of the approval by which the model knows it."""
     message: str | None = None
     """The id of the message that it gives the model."""
 

@@ -82,6 +82,12 @@ def of_call(tx: Tx, call: CallRecord) -> ApprovalRecord | None:
     return tx.one(ApprovalRecord, sql, call.id, ids.approval_id(call.id)) if call.asked else None
 
 
+def first_id(tx: Tx, call_id: str) -> str:
+    """The id of a call's first approval, or the one that it would have."""
+    sql = "SELECT approval_id FROM bramka_call_approvals WHERE call_id = ? ORDER BY number LIMIT 1"
+    return str(tx.value(sql, call_id) or ids.approval_id(call_id))
+
+
 def of_run(tx: Tx, run: str) -> list[ApprovalRecord]:
     return tx.all(ApprovalRecord, "SELECT body FROM approvals WHERE run = ?", run)
 

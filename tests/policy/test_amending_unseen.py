@@ -1,5 +1,6 @@
 """An amendment runs nothing that its amender did not mean or see."""
 
+import re
 from typing import Annotated
 
 import pytest
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from bramka import Agent, Alert, InvalidInput, Risk, Sensitive, tool
 from bramka.core.gate.unmasking import with_hidden_values
 from bramka.testing import ScriptedModel, call
+from tests.processes import eventually
 
 IBAN, MASK = "DE89370400440532013000", "[masked]"
 REAL = [{"name": "A", "iban": "1"}, {"name": "B", "iban": "2"}]
@@ -70,3 +72,22 @@ async def test_an_alert_that_an_amendment_raises_is_shown_before_anything_runs(h
     await test.amend(again, {"cents": 400})
     await run.result()
     assert paid == [400]
+
+
+async def test_a_late_result_names_the_approval_that_the_model_knew(harness):
+    facts = {"Balance": 1}
+
+    @tool(Risk.CRITICAL, editable=["cents"], facts=lambda _: dict(facts))
+    def pay(cents: int) -> None: ...
+
+    model = ScriptedModel(call("pay", cents=100), "It waits.", "Paid.")
+    test = await harness(Agent("desk", model=model, tools=[pay]))
+    run = await test.client.start("desk", "Pay.", chat=True)
+    first = await test.approval(run)
+    facts["Balance"] = 2
+    await test.amend(first, {"cents": 50})
+    second = await test.approval(run)
+    await run.reply(await run.send("Hello?"))
+    await test.amend(second, {"cents": 40})
+    await eventually(lambda: len(model.requests) == 3)
+    assert re.findall(r"\(approval_id (\w+)\)", str(model.requests[-1].messages)) == [second.approval_id] * 2
