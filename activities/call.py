@@ -84,9 +84,7 @@ async def _call(runtime: Runtime, request: OneCall) -> Called:
                 return Called(outcome=record.state.outcome, held=True)
             finished(record)
     if record.state is CallState.DONE and _is_withdrawal(active, record):
-        await _witness_withdrawal(
-            runtime, Withdrawn(run=record.run, approval_id=str(record.arguments.get("approval_id")))
-        )
+        await _witness_withdrawal(runtime, record.run, str(record.arguments.get("approval_id")))
     if record.state is CallState.PROPOSED:
         return Called(outcome=record.state.outcome, ask_again=True)
     allowed = record.allowed.in_words() if record.allowed and record.started_at else ""
@@ -98,11 +96,11 @@ def _is_withdrawal(active: ActiveRun, record: CallRecord) -> bool:
     return record.tool == WITHDRAW_TOOL and record.tool not in active.live.known_tools()
 
 
-async def _witness_withdrawal(runtime: Runtime, one: Withdrawn) -> None:
+async def _witness_withdrawal(runtime: Runtime, run: str, approval_id: str) -> None:
     """It is made again with its mark, in case the store has gone back since the tool made it."""
-    await restoring.write(
-        runtime.witness, lambda tx: withdrawals.by_model(tx, one.run, one.approval_id), Mark(withdrawn=one)
-    )
+    named = await runtime.store.read(withdrawals.for_witness, run, approval_id)
+    one = (named or Withdrawn(run=run, approval_id=approval_id)).but(by_model=True)  # A sub-agent's task has none.
+    await restoring.write(runtime.witness, lambda tx: withdrawals.put_back(tx, one), Mark(withdrawn=(one,)))
 
 
 def _wait_for_the_loop(runtime: Runtime, active: ActiveRun, record: CallRecord) -> None:
@@ -128,7 +126,8 @@ def _claim(
         return record, None
     marks.add(tx, attempt.id)
     root = runs.require(tx, run.root) if run.lineage else None
-    return record, Claim.of(run, record, admissions.values_of(tx, record), approvals.of_call(tx, record), where, root)
+    values, gate = admissions.values_of(tx, record), approvals.of_call(tx, record)
+    return record, Claim.of(run, record, values, gate, where, root, calls.earlier_versions(tx, record))
 
 
 class _Runner:

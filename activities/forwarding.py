@@ -23,7 +23,7 @@ def by_owner(tx: Tx, run: Run, found: Iterable[Signal]) -> dict[str, list[Signal
     """A run's signals, by the run that each is for: its own, or a sub-agent's."""
     owned = defaultdict[str, list[Signal]](list)
     for signal in found:
-        gate = approvals.get(tx, _named(signal)) if signal.name in signals.ON_APPROVALS else None
+        gate = approvals.get(tx, signal.approval_id) if signal.name in signals.ON_APPROVALS else None
         owned[gate.run if gate and gate.root and trees.is_within(tx, gate.run, run.id) else run.id].append(signal)
     return owned
 
@@ -37,7 +37,7 @@ async def with_others(client: Client, store: Store, owner: Run, found: Sequence[
     async def sent_to(*skipped: str) -> list[Signal]:
         asked = [run for run in tree if run and run.id not in skipped]
         sent = [signal for run in asked for signal in await _sent_to(client, run, min(known.values()))]
-        return [signal for signal in sent if _named(signal) in known]
+        return [signal for signal in sent if signal.approval_id in known]
 
     merged = {signal.id: signal for signal in [*found, *await sent_to(read.id)]}
     newest = max(merged.values(), key=lambda signal: signal.at, default=None)
@@ -60,7 +60,3 @@ async def _flushed(client: Client, run: Run) -> WorkflowExecutionDescription | N
 async def _sent_to(client: Client, run: Run, since: datetime) -> list[Signal]:
     latest = await _flushed(client, run)
     return await signals.read_since(client, run.workflow_id, latest.run_id, since) if latest else []
-
-
-def _named(signal: Signal) -> str:
-    return str(signal.value.get("approval_id"))[:256] if isinstance(signal.value, dict) else ""

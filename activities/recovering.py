@@ -13,9 +13,10 @@ from temporalio.converter import ActivitySerializationContext
 from bramka.activities import forwarding, signals
 from bramka.activities.not_found import describe, unless_not_found
 from bramka.activities.witness import Witness
+from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Run
 from bramka.core.base.steps import Called
-from bramka.core.base.wire import Outcome, Verdict
+from bramka.core.base.wire import Decision, Outcome, Verdict
 from bramka.core.gate.call_record import CallState
 from bramka.core.gate.marks import Claim
 from bramka.core.privacy.logs import logger
@@ -71,9 +72,8 @@ async def _recover(witness: Witness, writes: _Writes) -> None:
         await writes.make(partial(recovery.put_back, claim=claim, state=state, preview=preview))
     for judge in later:
         await writes.make(judge)
-    for withdrawn in filter(None, (mark.withdrawn for mark in lost)):
-        if await witness.store.read(runs.get, withdrawn.run):
-            await writes.make(partial(withdrawals.by_model, run_id=withdrawn.run, approval_id=withdrawn.approval_id))
+    for withdrawn in (one for mark in lost for one in mark.withdrawn):
+        await writes.make(partial(withdrawals.put_back, withdrawn=withdrawn))
     # Last, so that a worker which dies on the way leaves the store to be found behind again.
     await writes.make(lambda tx: [marks.add(tx, mark.id) for mark in lost])
 
@@ -97,14 +97,22 @@ def _waiting_since(tx: Tx, run: str) -> datetime | None:
 
 def _judge(tx: Tx, run: Run, sent: Sequence[Signal]) -> None:
     known = {gate.shown.approval_id for gate in approvals.of_run(tx, run.id)}
-    for signal in sent:
-        # One on an approval that the store has lost would go on record as ignored, which it was not.
-        if not isinstance(signal.value, dict) or str(signal.value.get("approval_id")) not in known:
-            continue
+    amended = set()
+    # One on an approval that the store has lost would go on record as ignored, which it was not.
+    for signal in (one for one in sent if one.approval_id in known and not decisions.judged(tx, run.id, one)):
         if signal.name == "withdraw":
             withdrawals.by_signal(tx, run, signal)
-        elif signal.value.get("verdict") != Verdict.AMEND:  # If an amended call ran, its mark puts it back.
+        elif (verdict := _verdict(signal)) is Verdict.AMEND:
+            # Only a worker with the tool can judge it. If the amended call ran, its mark puts it back.
+            amended.add(signal.approval_id)
+        elif not (verdict and verdict.agrees and signal.approval_id in amended):
             decisions.decide(tx, run, signal, lambda _: None)
+
+
+def _verdict(signal: Signal) -> Verdict | None:
+    with suppress(InvalidInput):
+        return Decision.from_outside(signal.value).verdict
+    return None
 
 
 async def _outcome(client: Client, claim: Claim) -> tuple[CallState, str]:

@@ -46,7 +46,6 @@ async def _may_have_closed(runtime: Runtime, run: Run, gate: ApprovalRecord) -> 
     if signals.held_since(latest):
         return True
     for signal in await signals.read_closed(client, run.workflow_id, latest.run_id, 0, signals.ON_APPROVALS):
-        about_it = isinstance(signal.value, dict) and signal.value.get("approval_id") == gate.shown.approval_id
-        if about_it and not await store.read(decisions.judged, run.id, signal):
+        if signal.approval_id == gate.shown.approval_id and not await store.read(decisions.judged, run.id, signal):
             return True
     return store.now() >= gate.shown.expires_at

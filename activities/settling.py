@@ -1,6 +1,7 @@
 """The gate's activities: `ask` opens approvals, and `settle` is the only way that one is decided or expires."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from temporalio import activity
@@ -15,7 +16,7 @@ from bramka.core.base.errors import InvalidInput
 from bramka.core.base.ids import approval_id
 from bramka.core.base.runs import Run
 from bramka.core.base.steps import ApprovalStatus, Ask, Settle, Settled
-from bramka.core.base.wire import ChatMessage
+from bramka.core.base.wire import ChatMessage, Withdrawal
 from bramka.core.definitions.approval import Approval
 from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
 from bramka.core.gate.marks import Mark
@@ -66,7 +67,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     amended = await amending.candidates(runtime, run, own)
     policy = _policy(runtime, run)
     gates, settled = await restoring.write(
-        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), _mark_for(own)
+        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), await _mark_for(runtime, run, own)
     )
     for gate in gates:
         if not gate.pending and gate.call_id not in request.approved:
@@ -86,12 +87,17 @@ async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_t
             _judge(tx, owner, signal, policy, amended)
         rechecks.add(tx, [owner.id])
 
-    await restoring.write(runtime.witness, judge, _mark_for(found))
+    await restoring.write(runtime.witness, judge, await _mark_for(runtime, owner, found))
 
 
-def _mark_for(found: Sequence[Signal]) -> Mark | None:
+async def _mark_for(runtime: Runtime, run: Run, found: Sequence[Signal]) -> Mark | None:
     """A lost decision leaves a call waiting, but a lost withdrawal could let it run."""
-    return Mark() if any(signal.name == "withdraw" for signal in found) else None
+    named = set()
+    for signal in (one for one in found if one.name == "withdraw"):
+        with suppress(InvalidInput):
+            named.add(Withdrawal.from_outside(signal.value).approval_id)
+    known = [await runtime.store.read(withdrawals.for_witness, run.id, one) for one in named]
+    return Mark(withdrawn=tuple(filter(None, known))) if any(known) else None
 
 
 def _policy(runtime: Runtime, run: Run) -> Callable[[str], Approval | None]:

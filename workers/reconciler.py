@@ -245,6 +245,8 @@ def _judge_if_ended(tx: Tx, run: Run, sent: list[Signal]) -> None:
 
 
 def _judge(tx: Tx, run: Run, unread: list[Signal]) -> None:
+    if restores := marks.restores(tx):  # An earlier one may have counted, and would go on record as ignored.
+        unread = [signal for signal in unread if signal.at > restores[-1].detected_at]
     for owner, sent in forwarding.by_owner(tx, run, unread).items():
         for signal in sent:
             if signal.name == "withdraw":

@@ -212,6 +212,11 @@ def latest_version(tx: Tx, call_id: str) -> CallRecord:
     return latest_version(tx, call.superseded_by) if call.superseded_by else call
 
 
+def earlier_versions(tx: Tx, call: CallRecord) -> list[str]:
+    """The ids of the calls that were amended to make this one, oldest first."""
+    return [*earlier_versions(tx, get(tx, call.amends.call_id)), call.amends.call_id] if call.amends else []
+
+
 def ended(tx: Tx, run: str) -> list[CallRecord]:
     """The calls that have ended anywhere in a run's tree, on any branch, oldest first."""
     runs = trees.within(tx, trees.root_of(tx, run))

@@ -33,6 +33,11 @@ class Signal:
     value: object
     """Its one argument. `None` if it had none, several, or one that is not JSON."""
 
+    @property
+    def approval_id(self) -> str:
+        """The approval that it names, if any. Nothing has checked it."""
+        return str(self.value.get("approval_id"))[:256] if isinstance(self.value, dict) else ""
+
 
 def ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[ApprovalRecord]:
     """Open an approval for each call that has none yet."""

@@ -8,7 +8,7 @@ from bramka.core.conversation.manifest import Manifest
 from bramka.core.definitions.results import Result
 from bramka.core.gate.admission import Action, Admission, Rule, stops_later_effects
 from bramka.core.gate.approval_record import ApprovalState
-from bramka.core.gate.call_record import CallState
+from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.marks import Claim
 from bramka.core.records.audit import Event
 from bramka.store import admissions, approvals, audit, calls, run_keys, runs, transcripts, trees
@@ -47,6 +47,16 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
         recovered = Admission(action=Action.ALLOW, rule=Rule.RECORDED, reason="it started before a restore.")
         admissions.add(tx, call, "proposal", recovered, claim.value_key)
         calls.insert(tx, run, call)
+        for original in filter(None, (calls.find(tx, one) for one in claim.replaces)):
+            _supersede(tx, run, original, call)
+
+
+def _supersede(tx: Tx, run: Run, original: CallRecord, amended: CallRecord) -> None:
+    """The store has lost the amendment, so the original could be approved and run too."""
+    if original.state in (CallState.PROPOSED, CallState.ABANDONED):
+        if gate := approvals.of_call(tx, original):
+            approvals.save(tx, run, gate, gate.void(tx.now(), "it was amended, and the amended call has started"))
+        calls.save(tx, run, original, original.skipped("an approver amended it").but(superseded_by=amended.id))
 
 
 def _put_back_run(tx: Tx, marked: Run) -> Run:

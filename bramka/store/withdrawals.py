@@ -1,10 +1,12 @@
 """Taking back a call that waits. It needs no right to decide, because it can only keep a call from running."""
 
+from bramka.core.base import ids
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Run
 from bramka.core.base.wire import Receipt, ReceiptStatus, Withdrawal
 from bramka.core.gate.approval_record import ApprovalState
 from bramka.core.gate.call_record import CallRecord, CallState
+from bramka.core.gate.marks import Withdrawn
 from bramka.core.records.audit import Event
 from bramka.store import approvals, audit, calls, decisions, ledger, rechecks, runs, secrets, trees
 from bramka.store.database import Tx
@@ -46,6 +48,23 @@ def by_model(tx: Tx, run_id: str, approval_id: str) -> Receipt:
         rechecks.add(tx, [run.id])
     receipt = _withdraw(tx, run, approval_id, {"by": MODEL})
     return receipt.but(status=ReceiptStatus.ACCEPTED) if receipt.status is ReceiptStatus.REPEATED else receipt
+
+
+def for_witness(tx: Tx, run_id: str, approval_id: str) -> Withdrawn | None:
+    """Names the call by the approval that a restore is least likely to lose. `None` if there is no such approval."""
+    if (named := approvals.get(tx, approval_id)) is None:
+        return None
+    first, *_ = *calls.earlier_versions(tx, calls.get(tx, named.call_id)), named.call_id
+    return Withdrawn(run=run_id, approval_id=ids.approval_id(first))
+
+
+def put_back(tx: Tx, withdrawn: Withdrawn) -> None:
+    """Make a withdrawal again, unless the store has it or has lost its run."""
+    if (run := runs.get(tx, withdrawn.run)) and withdrawn.by_model:
+        by_model(tx, run.id, withdrawn.approval_id)
+    elif run:
+        trees.lock(tx, run)
+        _withdraw(tx, run, withdrawn.approval_id, {"by": "not known"})
 
 
 def _withdraw_task(tx: Tx, run: Run, call: CallRecord) -> Receipt:

@@ -1,6 +1,7 @@
 """Marks: what Temporal is told of the store's progress, so that it can tell when the store has gone back in time."""
 
 import uuid
+from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import Field
@@ -27,6 +28,8 @@ class Claim(Stored):
     root: Run | None = None
     """If `run` is a sub-agent's, the run that holds the start's key."""
     call: CallRecord
+    replaces: tuple[str, ...] = ()
+    """The calls that were amended to make it."""
     value_key: str
     votes: tuple[Vote, ...] = ()
     execution: str
@@ -42,11 +45,13 @@ class Claim(Stored):
         approval: ApprovalRecord | None,
         where: tuple[str, str],
         root: Run | None,
+        replaces: Sequence[str],
     ) -> "Claim":
         return cls(
             run=_without_content(run),
             root=root and _without_content(root),
             call=CallRecord(**{name: getattr(call, name) for name in _OF_A_CALL}),
+            replaces=tuple(replaces),
             value_key=value_key,
             votes=tuple(vote.but(comment="") for vote in approval.votes) if approval else (),
             execution=where[0],
@@ -55,10 +60,12 @@ class Claim(Stored):
 
 
 class Withdrawn(Stored):
-    """That a run's model has taken a call back. Unlike a signal, that is in no history."""
+    """That a call was taken back. A model's withdrawal is in no history, and a signal may name a lost approval."""
 
     run: str
     approval_id: str
+    """Its first, from before any amendment."""
+    by_model: bool = False
 
 
 class Mark(Stored):
@@ -67,7 +74,7 @@ class Mark(Stored):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     claim: Claim | None = None
     """The effect that is about to start."""
-    withdrawn: Withdrawn | None = None
+    withdrawn: tuple[Withdrawn, ...] = ()
     previous: str | None = None
     """The execution of the witness that holds the marks before this one."""
 

@@ -1,0 +1,126 @@
+"""A restore changes neither which decision came first nor what the record says of it. The models are scripted."""
+
+import asyncio
+
+import pytest
+
+from bramka import Agent
+from bramka.activities import call as tool_activity
+from bramka.activities import restoring, settling, signals
+from bramka.core.base.errors import StoreUnavailable
+from bramka.testing import ScriptedModel
+from tests.backups import back_up
+from tests.processes import eventually
+from tests.promises.test_restores_under_way import acknowledge, witness_of
+from tests.records import audit_of, before_first, reset
+from tests.trees import agents
+
+
+@pytest.fixture
+def url(tmp_path, monkeypatch):
+    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 3600)
+    return f"sqlite:///{tmp_path}/store.db"
+
+
+def shop(paid, **options):
+    model = ScriptedModel(lambda request: agents.pay(100) if len(request.messages) == 1 else "Done.")
+    return Agent("shop", model=model, tools=[agents.paying(paid, per_turn=5, **options)])
+
+
+async def test_an_amendment_stays_ahead_of_a_later_approval(harness, url, monkeypatch):
+    paid, go, revive = [], asyncio.Event(), settling.revive_if_reset
+
+    async def held(*arguments):
+        await go.wait()
+        await revive(*arguments)
+
+    test = await harness(shop(paid, editable=["cents"]), store=url)
+    run = await test.client.start("shop", "go")
+    approval, restore, temporal = await test.approval(run), await back_up(url), test.client.temporal
+    monkeypatch.setattr(settling, "revive_if_reset", held)
+    await witness_of(test).set_clock()
+    handle, about = temporal.get_workflow_handle(run.id), {"approval_id": approval.approval_id}
+    await handle.signal("decide", about | {"verdict": "amend", "approver": "ann", "arguments": {"cents": 40}})
+    await handle.signal("decide", about | {"verdict": "approve", "approver": "bob"})
+
+    async def both_in_history():
+        return len(await signals.read_closed(temporal, run.id, "", 0)) == 2
+
+    await eventually(both_in_history)
+    await restore()
+    await restoring.check(witness_of(test))
+    await acknowledge(test)
+    go.set()
+    await run.result()
+    assert paid == [40]
+
+
+async def test_an_original_cannot_run_beside_its_amended_call(harness, url):
+    test = await harness(shop(paid := [], editable=["cents"]), store=url)
+    run = await test.client.start("shop", "go")
+    approval, restore = await test.approval(run), await back_up(url)
+    await test.client.decide(approval.approval_id, "amend", "ann", arguments={"cents": 40})
+    await run.result()
+    await restore()
+    await restoring.check(witness_of(test))
+    await acknowledge(test)
+    assert await test.client.pending() == []
+
+    await reset(test.client.temporal, run.id, before_first("ask"))
+    assert not (await test.client.decide(approval.approval_id, "approve", "bob")).counted
+    result = await test.client.run(run.id).result()
+    assert (paid, [effect.outcome for effect in result.effects]) == ([40], ["done"])
+
+
+async def test_a_withdrawal_holds_although_the_approval_that_it_names_is_lost(harness, url, monkeypatch):
+    paid, facts, restores, due = [], {"balance": 1}, [], []
+    run_call, status = tool_activity._call, settling._status
+
+    async def backed_up_first(runtime, request):
+        if not restores:
+            restores.append(await back_up(url))
+        return await run_call(runtime, request)
+
+    async def failing_over(*arguments, **options):
+        if due and await audit_of(test.client, run, "approval.withdrawn"):
+            due.clear()
+            facts["balance"] = 1
+            await restores[0]()
+            raise StoreUnavailable("It has failed over.")
+        return await status(*arguments, **options)
+
+    async def asked_again():
+        return [one for one in await run.pending() if one.approval_id != first.approval_id]
+
+    monkeypatch.setattr(settling, "_status", failing_over)
+    monkeypatch.setattr(tool_activity, "_call", backed_up_first)
+    test = await harness(shop(paid, facts=lambda _: dict(facts)), store=url)
+    run = await test.client.start("shop", "go")
+    first, handle = await test.approval(run), test.client.temporal.get_workflow_handle(run.id)
+    facts["balance"] = 2
+    await test.approve(first)
+    (second,) = await eventually(asked_again)
+
+    async def shown():
+        return second.approval_id in str(await handle.query("pending"))
+
+    await eventually(shown)
+    due.append(True)
+    await handle.signal("withdraw", {"approval_id": second.approval_id})
+    await acknowledge(test)
+    assert [one.why for one in (await run.result()).not_run] == ["withdrawn"] and paid == []
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+async def test_a_lost_decision_that_counted_is_not_recorded_as_ignored(harness, url, monkeypatch, delegated):
+    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 0.2)
+    pay, step = agents.paying(paid := []), agents.pay(1)
+    test = await harness(agents.agent("desk", agents.agent("billing", pay) if delegated else pay), store=url)
+    restore = await back_up(url)
+    run = await test.client.start("desk", agents.task(agents.to("billing", step) if delegated else step))
+    sent = {"approval_id": (await test.approval(run)).approval_id, "verdict": "approve", "approver": "ann"}
+    await test.client.temporal.get_workflow_handle(run.id).signal("decide", sent)
+    await run.result()
+    await restore()
+    await eventually(lambda: audit_of(test.client, run, "run.ended"))
+    assert (paid, await audit_of(test.client, run, "decision.ignored")) == ([1], [])
