@@ -177,17 +177,21 @@ class Reconciler:
     async def _close(self, run: Run, latest: WorkflowExecutionDescription | None) -> None:
         status = ENDED[latest.status] if latest and latest.status else Status.TERMINATED
         execution = latest.run_id if latest else run.first_execution
-        unread = await signals.read_closed(self._client, run.workflow_id, execution, 0, signals.ON_APPROVALS)
+        unread = await self._last_signals(run, latest)
         if await restoring.write(self._runtime.witness, lambda tx: _close(tx, run, status, execution, unread)):
             telemetry.run_ended(run, status)
+
+    async def _last_signals(self, run: Run, latest: WorkflowExecutionDescription | None) -> list[Signal]:
+        """Those of the execution before it too, which may have continued as new with some unread."""
+        execution, since = (latest.run_id, latest.start_time) if latest else (run.first_execution, run.started_at)
+        return await signals.read_since(self._client, run.workflow_id, execution, since)
 
     async def _judge_last_signals(self, workflow_id: str) -> None:
         """A workflow that is stopped just after it has closed its record may have signals that it never read."""
         row = await self._store.read(chat.latest, self._client.namespace, workflow_id)
         if row is None or (latest := await describe(self._client, row.run)) is None or latest.status not in ENDED:
             return
-        sent = await signals.read_closed(self._client, workflow_id, latest.run_id, 0, signals.ON_APPROVALS)
-        if sent and row.ended_at:
+        if row.ended_at and (sent := await self._last_signals(row.run, latest)):
             await restoring.write(self._runtime.witness, lambda tx: _judge_if_ended(tx, row.run, sent))
 
     async def _close_other_branches(self, run: Run) -> bool:

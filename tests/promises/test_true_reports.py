@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerDeploymentConfig, WorkerDeploymentVersion
 
 from bramka import Agent, InvalidInput, Risk, SetupError, tool
-from bramka.activities import restoring
+from bramka.activities import restoring, signals
 from bramka.client import Client, RunFailed
 from bramka.models import ModelError
 from bramka.testing import Harness, ScriptedModel, call
@@ -163,6 +163,40 @@ async def test_a_decision_is_on_record_if_its_run_is_stopped_just_after_it_has_f
     finally:
         released.set()
     assert (ignored["approver"], ignored["receipt"]) == ("late", "already_decided")
+
+
+async def test_a_decision_is_on_record_if_its_run_is_terminated_just_after_it_continues_as_new(
+    harness, shop, monkeypatch
+):
+    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 0.1)
+    monkeypatch.setattr("bramka.workflows.run.MAX_EVENTS", 60)
+    read, sent, continued, released = signals.read, [], asyncio.Event(), asyncio.Event()
+
+    async def send():
+        sent.append(str(len(sent)))
+        await handle.signal("decide", {"approval_id": "a_none", "verdict": "deny", "approver": sent[-1]})
+
+    async def always_one_behind(client, workflow_id, execution, *rest):
+        if activity.in_activity() and execution != activity.info().workflow_run_id:
+            continued.set()
+            await released.wait()
+        found = await read(client, workflow_id, execution, *rest)
+        if activity.in_activity() and not continued.is_set():
+            await send()
+        return found
+
+    monkeypatch.setattr(signals, "read", always_one_behind)
+    test = await harness(shop())
+    run = await test.client.start("shop", "go")
+    await test.approval(run)
+    handle = test.client.temporal.get_workflow_handle(run.id)
+    await send()
+    await continued.wait()
+    await handle.terminate()
+    await eventually(lambda: audit_of(test.client, run, "run.ended"))
+    ignored = await audit_of(test.client, run, "decision.ignored")
+    released.set()
+    assert [record["approver"] for record in ignored] == sent
 
 
 async def test_a_worker_refuses_a_queue_that_another_store_serves_until_it_is_adopted(deployment, shop, tmp_path):
