@@ -36,6 +36,7 @@ async def measure(options):
         "An answer, with no call": lambda: bramka.run(0, SIZE),
         "10 reads of 2 KB, and an answer": lambda: bramka.run(10, SIZE),
         "The same, with one approved payment": lambda: paid(10),
+        "100 reads of 2 KB, and an answer": lambda: bramka.run(options.scaled(100), SIZE),
     }
     count, rows = options.scaled(20), []
     async with Bramka() as bramka:
