@@ -60,7 +60,8 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     own = owned.pop(run.id, [])
     for owner, theirs in owned.items():
         await _forward(runtime, await runtime.run(owner), theirs, run)
-    if run.lineage and about:
+    # A claim may have opened an approval that the workflow does not wait for yet.
+    if run.lineage and (about or any(signal.name in signals.ON_APPROVALS for signal in own)):
         own = await forwarding.with_others(activity.client(), runtime.store, run, own, run)
     if request.delegations:
         await delegating.notice_failed_starts(runtime, run, request.delegations)
@@ -83,6 +84,7 @@ async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_t
 
     def judge(tx: Tx) -> None:
         trees.lock(tx, owner)
+        runs.require(tx, owner.id)  # This worker may remember a run that a restore has just lost.
         for signal in found:
             _judge(tx, owner, signal, policy, amended)
         rechecks.add(tx, [owner.id])

@@ -138,7 +138,8 @@ class Reconciler:
             await self._store.write(rechecks.done, due)
 
     async def _recheck(self, run_id: str) -> None:
-        run = await self._runtime.run(run_id)
+        if (run := await self._store.read(runs.get, run_id)) is None:  # A restore has lost it.
+            return
         is_here = run.namespace == self._client.namespace and await describe(self._client, run)
         if is_here and not await self._cancel_if_stopped(run):
             await unless_not_found(self._client.get_workflow_handle(run.workflow_id).signal(RECHECK_SIGNAL))

@@ -15,8 +15,8 @@ MESSAGES = ("never mind", "any news")
 STOPPING = ("deny", "withdraw", "never mind")
 ALLOWANCE = {"each": 400, "customer": 600, "shop": 1_200}
 """The most that a refund may be unasked, and the totals of its two quotas."""
-MOST_APPROVALS = 4
-"""Of one call: the first, and one for each change of its facts."""
+MOST_APPROVALS = 5
+"""Of one call: the first, and one for each change of its facts. An amended call's may count from 2."""
 
 
 @dataclass
@@ -66,12 +66,13 @@ def approvals_of(effects, sent, restored=()):
         # An amended call has an id of its own, which its sender never learns.
         found = [one for one in amendments[effect["run"]] if covers(one, effect)]
         for number in range(1, MOST_APPROVALS + 1):
-            for one in on(effect, number):
+            approved = set()  # An approval that a restore has lost shares its number with the one that replaces it.
+            for one in (one for one in on(effect, number) if one.approval.approval_id not in approved):
                 if one.acknowledged and (one.verdict in STOPPING or (one.changes and effect["run"] not in restored)):
                     return found if found and effect["run"] in restored else None
                 if one.verdict == "approve" and covers(one, effect):
                     found.append(one)
-                    break
+                    approved.add(one.approval.approval_id)
         return found
 
     return [(effect, decisions(effect)) for effect in effects]

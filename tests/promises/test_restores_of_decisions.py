@@ -1,13 +1,15 @@
 """A restore changes neither which decision came first nor what the record says of it. The models are scripted."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
-from bramka import Agent
+from bramka import Agent, RunFailed
 from bramka.activities import call as tool_activity
-from bramka.activities import restoring, settling, signals
+from bramka.activities import forwarding, restoring, settling, signals
 from bramka.core.base.errors import StoreUnavailable
+from bramka.store import approvals, audit, rechecks
 from bramka.testing import ScriptedModel
 from tests.backups import back_up
 from tests.processes import eventually
@@ -124,3 +126,38 @@ async def test_a_lost_decision_that_counted_is_not_recorded_as_ignored(harness, 
     await restore()
     await eventually(lambda: audit_of(test.client, run, "run.ended"))
     assert (paid, await audit_of(test.client, run, "decision.ignored")) == ([1], [])
+
+
+async def test_nothing_is_written_for_a_sub_agent_that_is_lost_while_its_parent_judges(harness, url, monkeypatch):
+    with_others, restored = forwarding.with_others, asyncio.Event()
+
+    async def then_restored(client, store, owner, found, read):
+        sent = await with_others(client, store, owner, found, read)
+        if not read.lineage and not restored.is_set():
+            await restore()
+            restored.set()
+        return sent
+
+    async def back_up_first(request):
+        backups.append(await back_up(url))
+        return agents.obey(request)
+
+    backups = []
+    monkeypatch.setattr("bramka.activities.boundary.ROLLING_DEPLOY", timedelta(0))
+    monkeypatch.setattr(forwarding, "with_others", then_restored)
+    billing = agents.agent("billing", agents.paying([]))
+    test = await harness(agents.agent("desk", billing, script=back_up_first), store=url)
+    run = await test.client.start("desk", agents.task(agents.to("billing", agents.pay(1))))
+    approval, restore, store = await test.approval(run), backups[0], test.client._store
+    child = (await store.read(approvals.require, approval.approval_id)).run
+    sent = {"approval_id": approval.approval_id, "verdict": "approve", "approver": "ann"}
+    await test.client.temporal.get_workflow_handle(run.id).signal("decide", sent)
+    with pytest.raises(RunFailed):
+        await run.result()
+    assert restored.is_set() and await store.read(audit.of_run, child) == []
+
+
+async def test_news_for_a_lost_run_is_dropped(harness, url):
+    store = (await harness(shop([]), store=url)).client._store
+    await store.write(rechecks.add, ["lost"])
+    await eventually(lambda: store.read(lambda tx: not tx.value("SELECT count(*) FROM bramka_rechecks")))

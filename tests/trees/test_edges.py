@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from datetime import timedelta
 from typing import Annotated
 
 import pytest
@@ -9,7 +10,8 @@ from temporalio import activity
 from temporalio.client import WorkflowFailureError
 
 from bramka import About, Allowance, Limits, Risk, RunFailed, tool
-from bramka.activities import inheriting
+from bramka.activities import call as tool_activity
+from bramka.activities import inheriting, settling
 from bramka.core.base.errors import ModelError
 from bramka.guardrails import Block, Classifier, PersonalData, PrivacyRouter, Restored
 from bramka.models import Reply, Stop
@@ -187,3 +189,35 @@ async def test_a_child_does_not_begin_once_its_parent_has_ended(harness, tempora
     with pytest.raises(WorkflowFailureError) as failure:
         await child.result()
     assert "does not wait for this sub-agent" in failure.value.cause.message and billing.model.requests == []
+
+
+async def test_a_denial_sent_to_the_parent_is_first_although_the_child_does_not_wait_yet(harness, monkeypatch):
+    paid, facts, reopened, released = [], {"balance": 1}, asyncio.Event(), asyncio.Event()
+    run_call, revive = tool_activity._call, settling.revive_if_reset
+
+    async def held_once_reopened(runtime, request):
+        if (called := await run_call(runtime, request)).ask_again:
+            reopened.set()
+            await released.wait()
+        return called
+
+    async def held_in_the_parent(runtime, run, calls):
+        if reopened.is_set() and not run.lineage:
+            await released.wait()
+        await revive(runtime, run, calls)
+
+    monkeypatch.setattr(tool_activity, "_call", held_once_reopened)
+    monkeypatch.setattr(settling, "revive_if_reset", held_in_the_parent)
+    test = await harness(agent("desk", agent("billing", paying(paid, facts=lambda _: dict(facts)))))
+    run = await test.client.start("desk", task(to("billing", pay(1))))
+    first = await test.approval(run)
+    facts["balance"] = 2
+    await test.approve(first)
+    await reopened.wait()
+    (second,) = await test.client.pending()
+    denial = {"approval_id": second.approval_id, "verdict": "deny", "approver": "ann"}
+    await test.client.temporal.get_workflow_handle(run.id).signal("decide", denial)
+    receipt = await test.client.decide(second.approval_id, "approve", "bob", wait=timedelta(seconds=60))
+    released.set()
+    await run.result()
+    assert (receipt.detail, paid) == ("denied by ann", [])
