@@ -8,7 +8,7 @@ from bramka.activities.runtime import Runtime
 from bramka.activities.validation import CallValidator
 from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Run
-from bramka.core.base.wire import Decision, Verdict
+from bramka.core.base.wire import Decision
 from bramka.core.gate.admission import CallPolicy, Candidate
 from bramka.core.gate.call_record import CallRecord
 from bramka.core.gate.facts import NO_FACTS
@@ -25,11 +25,9 @@ class Amended(NamedTuple):
 async def candidates(runtime: Runtime, run: Run, signals: Sequence[Signal]) -> dict[str, Amended]:
     """The call that each amendment of an open approval would make, by its signal's id."""
     found = {}
-    for signal in signals:
+    for signal in (one for one in signals if one.amends):
         with suppress(InvalidInput):  # The gate says what is wrong with it.
             decision = Decision.from_outside(signal.value)
-            if signal.name != "decide" or decision.verdict is not Verdict.AMEND:
-                continue
             if original := await runtime.store.read(_open_call, run, signal, decision):
                 found[signal.id] = await _amended(runtime, run, original, decision)
     return found

@@ -100,7 +100,7 @@ async def _witness_withdrawal(runtime: Runtime, run: str, approval_id: str) -> N
     """It is made again with its mark, in case the store has gone back since the tool made it."""
     named = await runtime.store.read(withdrawals.for_witness, run, approval_id)
     one = (named or Withdrawn(run=run, approval_id=approval_id)).but(by_model=True)  # A sub-agent's task has none.
-    await restoring.write(runtime.witness, lambda tx: withdrawals.put_back(tx, one), Mark(withdrawn=(one,)))
+    await restoring.write(runtime.witness, lambda tx: withdrawals.put_back(tx, one), lambda _: Mark(withdrawn=(one,)))
 
 
 def _wait_for_the_loop(runtime: Runtime, active: ActiveRun, record: CallRecord) -> None:

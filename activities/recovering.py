@@ -1,7 +1,7 @@
 """Putting back into a store that has gone back in time what Temporal still knows."""
 
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -13,10 +13,10 @@ from temporalio.converter import ActivitySerializationContext
 from bramka.activities import forwarding, signals
 from bramka.activities.not_found import describe, unless_not_found
 from bramka.activities.witness import Witness
-from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Run
 from bramka.core.base.steps import Called
-from bramka.core.base.wire import Decision, Outcome, Verdict
+from bramka.core.base.wire import Outcome
+from bramka.core.gate.admission import CallPolicy, Candidate
 from bramka.core.gate.call_record import CallState
 from bramka.core.gate.marks import Claim
 from bramka.core.privacy.logs import logger
@@ -24,6 +24,7 @@ from bramka.store import Store, Tx, approvals, calls, decisions, marks, recovery
 from bramka.store.decisions import Signal
 
 _PAGE = 200
+_REFUSED = "it was refused before a restore, which has lost the reason."
 
 
 class _Writes:
@@ -62,11 +63,13 @@ async def _recover(witness: Witness, writes: _Writes) -> None:
     await writes.make(lambda tx: marks.note_restore(tx, lost[0].id, len(claims), incomplete))
     logger.error("%s Putting back %d effects that it has lost.", marks.WentBack(), len(claims))
     with_effects, later = {claim.run.id for claim in claims.values()}, []
+    started = {one for claim in claims.values() for one in (claim.call.id, *claim.replaces)}
+    refused = {signal for mark in lost for signal in mark.refused}
     async for run, sent in _sent_to_waiting_runs(witness):
-        if run.id in with_effects:  # A withdrawal may have come too late, which shows only once the effect is back.
-            later.append(partial(_judge, run=run, sent=sent))
-            sent = [signal for signal in sent if signal.name != "withdraw"]
-        await writes.make(partial(_judge, run=run, sent=sent))
+        again = partial(_judge, run=run, sent=sent, refused=refused)
+        await writes.make(partial(again, started=started))
+        if run.id in with_effects:
+            later.append(partial(again, started=()))
     for claim in claims.values():
         state, preview = await _outcome(witness.client, claim)
         await writes.make(partial(recovery.put_back, claim=claim, state=state, preview=preview))
@@ -95,24 +98,22 @@ def _waiting_since(tx: Tx, run: str) -> datetime | None:
     return min((gate.opened_at for gate in gates if gate), default=None)
 
 
-def _judge(tx: Tx, run: Run, sent: Sequence[Signal]) -> None:
-    known = {gate.shown.approval_id for gate in approvals.of_run(tx, run.id)}
+def _judge(tx: Tx, run: Run, sent: Sequence[Signal], refused: Container[str], started: Container[str]) -> None:
+    """Judge signals again, in order. `started` are the calls whose effects have yet to be put back."""
+    call_of = {gate.shown.approval_id: gate.call_id for gate in approvals.of_run(tx, run.id)}
     amended = set()
     # One on an approval that the store has lost would go on record as ignored, which it was not.
-    for signal in (one for one in sent if one.approval_id in known and not decisions.judged(tx, run.id, one)):
+    for signal in (one for one in sent if one.approval_id in call_of and not decisions.judged(tx, run.id, one)):
+        call_id = call_of[signal.approval_id]
         if signal.name == "withdraw":
-            withdrawals.by_signal(tx, run, signal)
-        elif (verdict := _verdict(signal)) is Verdict.AMEND:
-            # Only a worker with the tool can judge it. If the amended call ran, its mark puts it back.
+            if call_id not in started:  # Or it came too late, which shows only once the effect is back.
+                withdrawals.by_signal(tx, run, signal)
+        elif signal.approval_id in amended or (signal.amends and signal.id not in refused):
+            # It has counted, or a worker with the tool has yet to judge it. Later decisions stay behind it.
             amended.add(signal.approval_id)
-        elif not (verdict and verdict.agrees and signal.approval_id in amended):
-            decisions.decide(tx, run, signal, lambda _: None)
-
-
-def _verdict(signal: Signal) -> Verdict | None:
-    with suppress(InvalidInput):
-        return Decision.from_outside(signal.value).verdict
-    return None
+        else:
+            refusal = Candidate(calls.get(tx, call_id), CallPolicy(refusal=_REFUSED)) if signal.amends else None
+            decisions.decide(tx, run, signal, lambda _: None, refusal)
 
 
 async def _outcome(client: Client, claim: Claim) -> tuple[CallState, str]:

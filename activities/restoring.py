@@ -24,14 +24,15 @@ async def read(witness: Witness, work: Callable[[Tx], T]) -> T:
     return await _unless_behind(witness, work, writes=False)
 
 
-async def write(witness: Witness, work: Callable[[Tx], T], mark: Mark | None = None) -> T:
-    """The same for a write that may record it. With a `mark`, the loss of this write is noticed too."""
+async def write(witness: Witness, work: Callable[[Tx], T], mark_of: Callable[[Tx], Mark | None] = lambda _: None) -> T:
+    """The same for a write that may record it. If `mark_of` then gives a mark, the write's loss is noticed too."""
 
-    def marking(tx: Tx) -> tuple[T, bool]:
-        return work(tx), bool(mark and not marks.unacknowledged(tx) and marks.add(tx, mark.id))
+    def marking(tx: Tx) -> tuple[T, Mark | None]:
+        done, mark = work(tx), mark_of(tx)
+        return done, mark if mark and not marks.unacknowledged(tx) and marks.add(tx, mark.id) else None
 
-    done, is_marked = await _unless_behind(witness, marking, writes=True)
-    if mark and is_marked:
+    done, mark = await _unless_behind(witness, marking, writes=True)
+    if mark:
         await witness.record(mark)
     return done
 

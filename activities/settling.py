@@ -30,6 +30,7 @@ from bramka.store import (
     heard,
     ledger,
     rechecks,
+    recovery,
     runs,
     secrets,
     transcripts,
@@ -68,7 +69,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     amended = await amending.candidates(runtime, run, own)
     policy = _policy(runtime, run)
     gates, settled = await restoring.write(
-        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), await _mark_for(runtime, run, own)
+        runtime.witness, lambda tx: _settle(tx, run, request, own, policy, amended), lambda tx: _mark(tx, run, own)
     )
     for gate in gates:
         if not gate.pending and gate.call_id not in request.approved:
@@ -89,17 +90,19 @@ async def _forward(runtime: Runtime, owner: Run, found: Sequence[Signal], sent_t
             _judge(tx, owner, signal, policy, amended)
         rechecks.add(tx, [owner.id])
 
-    await restoring.write(runtime.witness, judge, await _mark_for(runtime, owner, found))
+    await restoring.write(runtime.witness, judge, lambda tx: _mark(tx, owner, found))
 
 
-async def _mark_for(runtime: Runtime, run: Run, found: Sequence[Signal]) -> Mark | None:
-    """A lost decision leaves a call waiting, but a lost withdrawal could let it run."""
+def _mark(tx: Tx, run: Run, judged: Sequence[Signal]) -> Mark | None:
+    """What recovery could not learn from these signals alone. Any other decision it judges again."""
     named = set()
-    for signal in (one for one in found if one.name == "withdraw"):
+    for signal in (one for one in judged if one.name == "withdraw"):
         with suppress(InvalidInput):
             named.add(Withdrawal.from_outside(signal.value).approval_id)
-    known = [await runtime.store.read(withdrawals.for_witness, run.id, one) for one in named]
-    return Mark(withdrawn=tuple(filter(None, known))) if any(known) else None
+    withdrawn = tuple(filter(None, (withdrawals.for_witness(tx, run.id, one) for one in named)))
+    receipts = {one.id: decisions.judged(tx, run.id, one) for one in judged if one.amends}
+    refused = tuple(signal for signal, receipt in receipts.items() if receipt and not receipt.counted)
+    return Mark(withdrawn=withdrawn, refused=refused) if withdrawn or refused else None
 
 
 def _policy(runtime: Runtime, run: Run) -> Callable[[str], Approval | None]:
@@ -123,6 +126,8 @@ def _settle(
 ) -> tuple[list[ApprovalRecord], Settled]:
     trees.lock(tx, run)
     runs.check_writable(tx, run.id)
+    for call_id, shown in request.asked_again.items():
+        recovery.replace_lost_approval(tx, run, call_id, shown)
     messages: list[str] = []
     for signal in found:
         if signal.name in signals.ON_APPROVALS:

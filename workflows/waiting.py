@@ -12,6 +12,7 @@ from typing import NoReturn
 from temporalio import workflow
 
 from bramka.core.base import steps
+from bramka.core.base.ids import approval_id
 from bramka.workflows.activities import execute
 from bramka.workflows.display import timer_summary
 from bramka.workflows.progress import Progress
@@ -106,6 +107,11 @@ class ApprovalWaiter:
             room=MAX_UNREAD_MESSAGES - len(progress.messages) if progress.chat else 0,
             delegations=progress.at_work,
             below=tuple(progress.below),
+            asked_again={
+                call: shown.approval_id
+                for call, shown in progress.open.items()
+                if shown.approval_id != approval_id(call)
+            },
         )
         summary = "Read signals" if self._signals or not self._fired else "Check the deadline"
         self._reading, self._signals, self._fired = self._signals, set(), None

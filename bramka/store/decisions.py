@@ -1,6 +1,7 @@
 """The store as the gate's authority: a deadline and a verdict are each written once, both by Temporal's clock."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -37,6 +38,13 @@ class Signal:
     def approval_id(self) -> str:
         """The approval that it names, if any. Nothing has checked it."""
         return str(self.value.get("approval_id"))[:256] if isinstance(self.value, dict) else ""
+
+    @property
+    def amends(self) -> bool:
+        """Whether it is a well-formed amendment."""
+        with suppress(InvalidInput):
+            return self.name == "decide" and Decision.from_outside(self.value).verdict is Verdict.AMEND
+        return False
 
 
 def ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[ApprovalRecord]:
@@ -98,7 +106,10 @@ def tick(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime | None) -> lis
     """The approvals of these calls as they stand, after reminding, escalating or expiring if `now` says so."""
     gates = []
     for call_id in call_ids:  # In the step's order, since one that expires cancels those after it.
-        if (before := approvals.of_call(tx, calls.latest_version(tx, call_id))) is None:
+        call = calls.latest_version(tx, call_id)
+        if (before := approvals.of_call(tx, call)) is None:
+            if call.started_at:  # It was put back after a restore, which has lost its approval.
+                continue
             raise NotFound(f"The approval of call {call_id} is not in the store. Check BRAMKA_STORE.")
         gates.append(before.tick(now) if now else before)
         _save(tx, run, before, gates[-1])

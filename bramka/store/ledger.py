@@ -87,7 +87,10 @@ def claim(tx: Tx, run: Run, call_id: str, attempt: Attempt, not_before: datetime
             )
         if call.allowed:
             state = ledger_state.with_allowance(tx, run, call, attempt.policy, state)
-        claimed, decided = ledger.claim(call, attempt, state, approvals.of_call(tx, call), max(not_before, tx.now()))
+        gate = approvals.of_call(tx, call)
+        claimed, decided = ledger.claim(call, attempt, state, gate, max(not_before, tx.now()))
+        if gate and gate.pending and not claimed.state.open:  # A restore has undone its approval.
+            approvals.save(tx, run, gate, gate.cancel(tx.now()))
         asks_again = decided is not None and claimed.state is CallState.PROPOSED
         if decided and (asks_again or decided.action is Action.REFUSE):
             admissions.add(tx, call, "claim", _masked(tx, run, decided))

@@ -8,7 +8,7 @@ from bramka.core.conversation.manifest import Manifest
 from bramka.core.definitions.results import Result
 from bramka.core.gate.admission import Action, Admission, Rule, stops_later_effects
 from bramka.core.gate.approval_record import ApprovalState
-from bramka.core.gate.call_record import CallRecord, CallState
+from bramka.core.gate.call_record import Amendment, CallRecord, CallState
 from bramka.core.gate.marks import Claim
 from bramka.core.records.audit import Event
 from bramka.store import admissions, approvals, audit, calls, run_keys, runs, transcripts, trees
@@ -37,6 +37,10 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
         name: getattr(claim.call, name) for name in ("started_at", "tries", "attempt_id", "quiet_at", "once", "allowed")
     }
     call = before.but(**held) if before else claim.call
+    originals = [] if before else list(filter(None, (calls.find(tx, one) for one in claim.replaces)))
+    if originals:
+        amends = Amendment(call_id=originals[-1].id, by="An approver", was={})
+        call = call.but(provider_id=originals[-1].provider_id, amends=amends)
     if state is CallState.UNKNOWN:
         call = call.unknown(_LOST)
     else:
@@ -47,7 +51,7 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
         recovered = Admission(action=Action.ALLOW, rule=Rule.RECORDED, reason="it started before a restore.")
         admissions.add(tx, call, "proposal", recovered, claim.value_key)
         calls.insert(tx, run, call)
-        for original in filter(None, (calls.find(tx, one) for one in claim.replaces)):
+        for original in originals:
             _supersede(tx, run, original, call)
 
 
@@ -57,6 +61,17 @@ def _supersede(tx: Tx, run: Run, original: CallRecord, amended: CallRecord) -> N
         if gate := approvals.of_call(tx, original):
             approvals.save(tx, run, gate, gate.void(tx.now(), "it was amended, and the amended call has started"))
         calls.save(tx, run, original, original.skipped("an approver amended it").but(superseded_by=amended.id))
+
+
+def replace_lost_approval(tx: Tx, run: Run, call_id: str, shown: str) -> None:
+    """Ask again if a restore has lost the approval that a workflow shows, and brought back one that it had replaced.
+
+    Whoever denied or withdrew the lost one would otherwise see the call run.
+    """
+    if approvals.get(tx, shown) or (call := calls.find(tx, call_id)) is None or call.state is not CallState.PROPOSED:
+        return
+    if (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED:
+        approvals.add(tx, run, call.but(why_asked="a restore of the store has lost its latest approval."), tx.now())
 
 
 def _put_back_run(tx: Tx, marked: Run) -> Run:

@@ -14,7 +14,7 @@ from bramka.testing import ScriptedModel
 from tests.backups import back_up
 from tests.processes import eventually
 from tests.promises.test_restores_under_way import acknowledge, witness_of
-from tests.records import audit_of, before_first, reset
+from tests.records import audit_of, before_first, observed, reset
 from tests.trees import agents
 
 
@@ -27,6 +27,30 @@ def url(tmp_path, monkeypatch):
 def shop(paid, **options):
     model = ScriptedModel(lambda request: agents.pay(100) if len(request.messages) == 1 else "Done.")
     return Agent("shop", model=model, tools=[agents.paying(paid, per_turn=5, **options)])
+
+
+async def recovered(test, restore):
+    await restore()
+    await restoring.check(witness_of(test))
+    await acknowledge(test)
+
+
+async def deciders(test, run, event):
+    return [record["approver"] for record in await audit_of(test.client, run, event)]
+
+
+def hold_calls(monkeypatch, once_run=False):
+    """The first event is set when a call is held, before it runs or after. Setting the second lets it go."""
+    reached, go, run_call = asyncio.Event(), asyncio.Event(), tool_activity._call
+
+    async def held(runtime, request):
+        called = await run_call(runtime, request) if once_run else None
+        reached.set()
+        await go.wait()
+        return called or await run_call(runtime, request)
+
+    monkeypatch.setattr(tool_activity, "_call", held)
+    return reached, go
 
 
 async def test_an_amendment_stays_ahead_of_a_later_approval(harness, url, monkeypatch):
@@ -49,29 +73,129 @@ async def test_an_amendment_stays_ahead_of_a_later_approval(harness, url, monkey
         return len(await signals.read_closed(temporal, run.id, "", 0)) == 2
 
     await eventually(both_in_history)
-    await restore()
-    await restoring.check(witness_of(test))
-    await acknowledge(test)
+    await recovered(test, restore)
     go.set()
     await run.result()
     assert paid == [40]
 
 
-async def test_an_original_cannot_run_beside_its_amended_call(harness, url):
+async def test_a_denial_that_came_after_an_amendment_does_not_count(harness, url, monkeypatch):
+    ran, go = hold_calls(monkeypatch, once_run=True)
     test = await harness(shop(paid := [], editable=["cents"]), store=url)
     run = await test.client.start("shop", "go")
     approval, restore = await test.approval(run), await back_up(url)
     await test.client.decide(approval.approval_id, "amend", "ann", arguments={"cents": 40})
+    await ran.wait()
+    sent = {"approval_id": approval.approval_id, "verdict": "deny", "approver": "bob"}
+    await test.client.temporal.get_workflow_handle(run.id).signal("decide", sent)
+    await eventually(lambda: deciders(test, run, "decision.ignored"))
+    await recovered(test, restore)
+    go.set()
+    assert ((await run.result()).not_run, paid) == ([], [40])
+    assert "bob" not in await deciders(test, run, "decision.counted")
+
+
+async def test_an_approval_that_came_after_a_refused_amendment_counts(harness, url, monkeypatch):
+    reached, go = hold_calls(monkeypatch)
+    test = await harness(shop(paid := [], editable=["cents"]), store=url)
+    run = await test.client.start("shop", "go")
+    approval, restore = await test.approval(run), await back_up(url)
+    assert not (await test.client.decide(approval.approval_id, "amend", "ann", arguments={"cents": "forty"})).counted
+    await test.client.decide(approval.approval_id, "approve", "bob")
+    await reached.wait()
+    await recovered(test, restore)
+    go.set()
     await run.result()
-    await restore()
-    await restoring.check(witness_of(test))
-    await acknowledge(test)
+    assert paid == [100]
+    assert [await deciders(test, run, f"decision.{one}") for one in ("ignored", "counted")] == [["ann"], ["bob"]]
+
+
+async def test_no_approval_is_left_open_for_a_call_that_lost_its_consent(harness, url, monkeypatch):
+    reached, go = hold_calls(monkeypatch)
+    test = await harness(shop(paid := []), store=url)
+    run = await test.client.start("shop", "go")
+    approval, restore = await test.approval(run), await back_up(url)
+    await test.approve(approval)
+    await reached.wait()
+    await restore()  # No mark is lost, so nothing shows that the store has gone back.
+    go.set()
+    assert [one.why for one in (await run.result()).not_run] == ["refused"]
+    assert (paid, await test.client.pending()) == ([], [])
+
+
+@pytest.mark.parametrize("before", ["ask", "settle"])
+async def test_an_original_cannot_run_beside_its_amended_call(harness, url, before):
+    test = await harness(agent := shop(paid := [], editable=["cents"]), store=url)
+    run = await test.client.start("shop", "go")
+    approval, restore = await test.approval(run), await back_up(url)
+    await test.client.decide(approval.approval_id, "amend", "ann", arguments={"cents": 40})
+    await run.result()
+    (first,) = observed(agent.model)
+    await recovered(test, restore)
     assert await test.client.pending() == []
 
-    await reset(test.client.temporal, run.id, before_first("ask"))
+    await reset(test.client.temporal, run.id, before_first(before))
     assert not (await test.client.decide(approval.approval_id, "approve", "bob")).counted
     result = await test.client.run(run.id).result()
     assert (paid, [effect.outcome for effect in result.effects]) == ([40], ["done"])
+    (again,) = observed(agent.model)
+    assert again.id == first.id and again.text.startswith("[An approver changed this call's arguments.")
+
+
+async def test_a_withdrawal_stays_ahead_of_a_later_decision_although_another_call_ran(harness, url):
+    model = ScriptedModel([agents.pay(1), agents.pay(2)], "Done.")
+    test = await harness(Agent("shop", model=model, tools=[agents.paying([], per_turn=5)]), store=url)
+    run = await test.client.start("shop", "go")
+
+    async def both():
+        return found if len(found := await run.pending()) == 2 else None
+
+    first, second = sorted(await eventually(both), key=lambda one: one.arguments["cents"])
+    restore, handle = await back_up(url), test.client.temporal.get_workflow_handle(run.id)
+    await handle.signal("withdraw", {"approval_id": second.approval_id})
+    await handle.signal("decide", {"approval_id": second.approval_id, "verdict": "deny_always", "approver": "bob"})
+    await test.approve(first)
+    await run.result()
+    await recovered(test, restore)
+    assert await deciders(test, run, "decision.ignored") == ["bob"]
+
+
+@pytest.mark.parametrize(("name", "said"), [("withdraw", {}), ("decide", {"verdict": "deny", "approver": "bob"})])
+async def test_a_call_is_asked_about_again_if_its_latest_approval_is_lost(harness, url, monkeypatch, name, said):
+    paid, facts, restores, up = [], {"balance": 1}, [], asyncio.Event()
+    run_call, revive = tool_activity._call, settling.revive_if_reset
+
+    async def backed_up_first(runtime, request):
+        if not restores:
+            restores.append(await back_up(url))
+        return await run_call(runtime, request)
+
+    async def held(*arguments):
+        await up.wait()
+        await revive(*arguments)
+
+    async def shown(*but):
+        return [one for one in await handle.query("pending") if one["approval_id"] not in but]
+
+    up.set()
+    monkeypatch.setattr(settling, "revive_if_reset", held)
+    monkeypatch.setattr(tool_activity, "_call", backed_up_first)
+    test = await harness(shop(paid, facts=lambda _: dict(facts)), store=url)
+    run = await test.client.start("shop", "go")
+    first, handle = await test.approval(run), test.client.temporal.get_workflow_handle(run.id)
+    facts["balance"] = 2
+    await test.approve(first)
+    (second,) = await eventually(lambda: shown(first.approval_id))
+    up.clear()
+    await handle.signal(name, said | {"approval_id": second["approval_id"]})
+    facts["balance"] = 1
+    await restores[0]()
+    up.set()
+    (third,) = await eventually(lambda: shown(first.approval_id, second["approval_id"]))
+    assert paid == [] and "restore" in (await test.approval(run)).why_asked
+    await test.client.decide(third["approval_id"], "approve", "ann")
+    await run.result()
+    assert paid == [100]
 
 
 async def test_a_withdrawal_holds_although_the_approval_that_it_names_is_lost(harness, url, monkeypatch):

@@ -179,6 +179,8 @@ class Settle(InRun):
     """The calls whose sub-agents the workflow believes at work."""
     below: tuple[str, ...] = ()
     """The ids of those sub-agents' approvals that it knows."""
+    asked_again: dict[str, str] = Field(default_factory=dict)
+    """For each waiting call that is past its first approval, the id of the one that the workflow shows."""
 
 
 class ApprovalStatus(Frozen):

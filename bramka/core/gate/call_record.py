@@ -194,7 +194,7 @@ class CallRecord(Versioned):
             changes = (
                 f"{k} from {readable(was)} to {readable(self.shown.get(k))}" for k, was in self.amends.was.items()
             )
-            changed = ", and ".join(changes)
+            changed = ", and ".join(changes) or "arguments"  # A restore may have lost which.
             lines.append(f"[An approver changed this call's {changed}. This is the changed call's result.]\n")
         return "".join(lines)
 

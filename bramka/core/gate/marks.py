@@ -75,6 +75,8 @@ class Mark(Stored):
     claim: Claim | None = None
     """The effect that is about to start."""
     withdrawn: tuple[Withdrawn, ...] = ()
+    refused: tuple[str, ...] = ()
+    """The ids of signals whose amendments did not count. Only a worker with the tool could tell that again."""
     previous: str | None = None
     """The execution of the witness that holds the marks before this one."""
 
