@@ -126,8 +126,6 @@ def _settle(
 ) -> tuple[list[ApprovalRecord], Settled]:
     trees.lock(tx, run)
     runs.check_writable(tx, run.id)
-    for call_id, shown in request.asked_again.items():
-        recovery.replace_lost_approval(tx, run, call_id, shown)
     messages: list[str] = []
     for signal in found:
         if signal.name in signals.ON_APPROVALS:
@@ -136,6 +134,9 @@ def _settle(
             heard.undo(tx, run.id, signal.id)
         elif signal.name == "message" and _accept_message(tx, run, signal, has_room=len(messages) < request.room):
             messages.append(signal.id)
+    # Only now, since a decision that was judged again may have given the approval before the lost one.
+    for call_id, shown in request.asked_again.items():
+        recovery.replace_lost_approval(tx, run, call_id, shown)
     ledger.close_hopeless(tx, run, request.waiting + request.approved)
     # Time passes only now, when every decision that came before the timer has been judged.
     gates = decisions.tick(tx, run, request.waiting + request.approved, request.fired)

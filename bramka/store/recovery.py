@@ -15,6 +15,7 @@ from bramka.store import admissions, approvals, audit, calls, run_keys, runs, tr
 from bramka.store.database import Tx
 
 _LOST = "the store was restored to a time before its result"
+_LOST_APPROVAL = "a restore of the store has lost its latest approval. Any facts are those of the one before."
 _NO_MANIFEST = "lost"
 
 
@@ -70,8 +71,10 @@ def replace_lost_approval(tx: Tx, run: Run, call_id: str, shown: str) -> None:
     """
     if approvals.get(tx, shown) or (call := calls.find(tx, call_id)) is None or call.state is not CallState.PROPOSED:
         return
-    if (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED:
-        approvals.add(tx, run, call.but(why_asked="a restore of the store has lost its latest approval."), tx.now())
+    if (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED and gate.in_place_of != shown:
+        calls.save_notes(tx, call.but(asked_again=True))
+        opened = approvals.add(tx, run, call.but(why_asked=_LOST_APPROVAL), tx.now())
+        approvals.save(tx, run, opened, opened.but(in_place_of=shown))
 
 
 def _put_back_run(tx: Tx, marked: Run) -> Run:

@@ -17,6 +17,8 @@ from tests.promises.test_restores_under_way import acknowledge, witness_of
 from tests.records import audit_of, before_first, observed, reset
 from tests.trees import agents
 
+ANN_APPROVES = {"verdict": "approve", "approver": "ann"}
+
 
 @pytest.fixture
 def url(tmp_path, monkeypatch):
@@ -160,42 +162,92 @@ async def test_a_withdrawal_stays_ahead_of_a_later_decision_although_another_cal
     assert await deciders(test, run, "decision.ignored") == ["bob"]
 
 
-@pytest.mark.parametrize(("name", "said"), [("withdraw", {}), ("decide", {"verdict": "deny", "approver": "bob"})])
-async def test_a_call_is_asked_about_again_if_its_latest_approval_is_lost(harness, url, monkeypatch, name, said):
-    paid, facts, restores, up = [], {"balance": 1}, [], asyncio.Event()
-    run_call, revive = tool_activity._call, settling.revive_if_reset
+async def shown_by(handle, *but):
+    return [one["approval_id"] for one in await handle.query("pending") if one["approval_id"] not in but]
+
+
+@pytest.fixture
+async def lost_approval(harness, url, monkeypatch):
+    """A run that waits on its call's second approval, and a store that has gone back to when the first was given."""
+    paid, facts, restores, run_call = [], {"balance": 1}, [], tool_activity._call
 
     async def backed_up_first(runtime, request):
         if not restores:
             restores.append(await back_up(url))
         return await run_call(runtime, request)
 
-    async def held(*arguments):
-        await up.wait()
-        await revive(*arguments)
-
-    async def shown(*but):
-        return [one for one in await handle.query("pending") if one["approval_id"] not in but]
-
-    up.set()
-    monkeypatch.setattr(settling, "revive_if_reset", held)
     monkeypatch.setattr(tool_activity, "_call", backed_up_first)
     test = await harness(shop(paid, facts=lambda _: dict(facts)), store=url)
     run = await test.client.start("shop", "go")
     first, handle = await test.approval(run), test.client.temporal.get_workflow_handle(run.id)
     facts["balance"] = 2
     await test.approve(first)
-    (second,) = await eventually(lambda: shown(first.approval_id))
-    up.clear()
-    await handle.signal(name, said | {"approval_id": second["approval_id"]})
-    facts["balance"] = 1
+    (second,) = await eventually(lambda: shown_by(handle, first.approval_id))
     await restores[0]()
-    up.set()
-    (third,) = await eventually(lambda: shown(first.approval_id, second["approval_id"]))
-    assert paid == [] and "restore" in (await test.approval(run)).why_asked
-    await test.client.decide(third["approval_id"], "approve", "ann")
+    facts["balance"] = 1
+    return test, run, paid, lambda name, said: handle.signal(name, {"approval_id": second, **said})
+
+
+@pytest.mark.parametrize(("name", "said"), [("withdraw", {}), ("decide", {"verdict": "deny", "approver": "bob"})])
+async def test_a_call_is_asked_about_again_if_its_latest_approval_is_lost(lost_approval, name, said):
+    test, run, paid, signal_lost = lost_approval
+    await signal_lost(name, said)
+    replacement = await test.approval(run)
+    assert paid == [] and "restore" in replacement.why_asked
+    await test.approve(replacement)
     await run.result()
     assert paid == [100]
+
+
+async def test_a_reset_leaves_the_replacement_of_a_lost_approval_open(lost_approval, monkeypatch):
+    test, run, paid, signal_lost = lost_approval
+    await signal_lost("decide", ANN_APPROVES)
+    replacement = await test.approval(run)
+    claimed, go = hold_calls(monkeypatch, once_run=True)
+    await reset(test.client.temporal, run.id, before_first("call"))
+    await claimed.wait()
+    go.set()
+    assert (await test.client.decide(replacement.approval_id, "approve", "ann")).counted
+    await test.client.run(run.id).result()
+    assert paid == [100]
+
+
+async def test_a_lost_approval_is_replaced_only_once(lost_approval, monkeypatch):
+    test, run, paid, signal_lost = lost_approval
+    status = settling._status
+
+    async def failing_until_approved(*arguments, **named):
+        if await test.client.pending():
+            raise StoreUnavailable("It is down.")
+        return await status(*arguments, **named)
+
+    async def failing_once_more(*arguments, **named):
+        await failing_until_approved(*arguments, **named)
+        monkeypatch.setattr(settling, "_status", status)
+        raise StoreUnavailable("It is down.")
+
+    monkeypatch.setattr(settling, "_status", failing_once_more)
+    await signal_lost("decide", ANN_APPROVES)
+    await test.approve(await test.approval(run))
+    await eventually(lambda: paid)
+    assert len(await audit_of(test.client, run, "approval.opened")) == 2
+
+
+async def test_a_sub_agent_asks_again_if_the_approval_before_a_lost_one_is_given_afresh(harness, url):
+    paid, facts = [], {"balance": 1}
+    billing = agents.agent("billing", agents.paying(paid, facts=lambda _: dict(facts)))
+    test = await harness(agents.agent("desk", billing), store=url)
+    run = await test.client.start("desk", agents.task(agents.to("billing", agents.pay(1))))
+    first, restore = await test.approval(run), await back_up(url)
+    root, child = (test.client.temporal.get_workflow_handle(one) for one in (run.id, first.workflow_id))
+    facts["balance"] = 2
+    await root.signal("decide", {"approval_id": first.approval_id, **ANN_APPROVES})
+    (second,) = await eventually(lambda: shown_by(child, first.approval_id))
+    await restore()
+    facts["balance"] = 1
+    await child.signal("decide", {"approval_id": second, "verdict": "deny", "approver": "bob"})
+    await eventually(lambda: shown_by(child, first.approval_id, second))
+    assert paid == [] and "restore" in (await test.approval(run)).why_asked
 
 
 async def test_a_withdrawal_holds_although_the_approval_that_it_names_is_lost(harness, url, monkeypatch):
