@@ -12,6 +12,8 @@ from bramka.core.records.audit import Event
 from bramka.store import admissions, approvals, audit, calls, ledger
 from bramka.store.database import Tx
 
+MAX_AMENDMENTS = 50
+
 
 class Successor(NamedTuple):
     call: CallRecord
@@ -31,6 +33,8 @@ def judge(
         return Receipt(status=ReceiptStatus.REFUSED, detail="no worker could check the amendment"), None
     # It must satisfy the old call's policy and its own, so that neither lowering nor raising an amount escapes one.
     before = calls.get(tx, original.call_id).but(policies=original.policies)
+    if len(calls.earlier_versions(tx, before)) >= MAX_AMENDMENTS:
+        return Receipt(status=ReceiptStatus.REFUSED, detail=f"it has been amended {MAX_AMENDMENTS} times already"), None
     admission, call = ledger.admit_amendment(tx, run, amended, before)
     if admission.action is not Action.ASK:
         return Receipt(status=ReceiptStatus.REFUSED, detail=admission.reason), None

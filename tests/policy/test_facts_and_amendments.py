@@ -152,6 +152,21 @@ async def test_a_refused_amendment_leaves_the_approval_open(harness, shop):
     assert shop.paid == [("A", 500)]
 
 
+async def test_a_call_is_amended_only_so_often(harness, shop, monkeypatch):
+    monkeypatch.setattr("bramka.store.amendments.MAX_AMENDMENTS", 2)
+    test = await harness(shop.agent(call("refund", order="A", cents=5_000), approval=by_size))
+    run = await test.client.start("shop", "go")
+    approval = await test.approval(run)
+    for cents in (4_000, 3_000):
+        await test.amend(approval, {"cents": cents}, "ann", groups=FINANCE)
+        approval = await next_approval(run, approval)
+    with pytest.raises(InvalidInput, match="amended 2 times already"):
+        await test.amend(approval, {"cents": 2_000}, "ann", groups=FINANCE)
+    await test.approve(approval, "bob", groups=FINANCE)
+    await run.result()
+    assert shop.paid == [("A", 3_000)]
+
+
 async def test_a_token_covers_the_new_arguments_and_a_sensitive_one_stays_out_of_history(harness, shop):
     test = await harness(shop.agent(approval=Approval(approvers=["lead"])))
     run = await test.client.start("shop", "go")
