@@ -167,8 +167,8 @@ async def shown_by(handle, *but):
 
 
 @pytest.fixture
-async def lost_approval(harness, url, monkeypatch):
-    """A run that waits on its call's second approval, and a store that has gone back to when the first was given."""
+async def second_approval(harness, url, monkeypatch):
+    """A run that waits on its call's second approval, and a way back to the store and the facts of the first."""
     paid, facts, restores, run_call = [], {"balance": 1}, [], tool_activity._call
 
     async def backed_up_first(runtime, request):
@@ -183,9 +183,19 @@ async def lost_approval(harness, url, monkeypatch):
     facts["balance"] = 2
     await test.approve(first)
     (second,) = await eventually(lambda: shown_by(handle, first.approval_id))
-    await restores[0]()
-    facts["balance"] = 1
-    return test, run, paid, lambda name, said: handle.signal(name, {"approval_id": second, **said})
+
+    async def go_back():
+        facts["balance"] = 1
+        await restores[0]()
+
+    return test, run, paid, lambda name, said: handle.signal(name, {"approval_id": second, **said}), go_back
+
+
+@pytest.fixture
+async def lost_approval(second_approval):
+    *rest, go_back = second_approval
+    await go_back()
+    return rest
 
 
 @pytest.mark.parametrize(("name", "said"), [("withdraw", {}), ("decide", {"verdict": "deny", "approver": "bob"})])
@@ -250,41 +260,19 @@ async def test_a_sub_agent_asks_again_if_the_approval_before_a_lost_one_is_given
     assert paid == [] and "restore" in (await test.approval(run)).why_asked
 
 
-async def test_a_withdrawal_holds_although_the_approval_that_it_names_is_lost(harness, url, monkeypatch):
-    paid, facts, restores, due = [], {"balance": 1}, [], []
-    run_call, status = tool_activity._call, settling._status
-
-    async def backed_up_first(runtime, request):
-        if not restores:
-            restores.append(await back_up(url))
-        return await run_call(runtime, request)
+async def test_a_withdrawal_holds_although_the_approval_that_it_names_is_lost(second_approval, monkeypatch):
+    test, run, paid, signal_second, go_back = second_approval
+    due, status = [True], settling._status
 
     async def failing_over(*arguments, **options):
         if due and await audit_of(test.client, run, "approval.withdrawn"):
             due.clear()
-            facts["balance"] = 1
-            await restores[0]()
+            await go_back()
             raise StoreUnavailable("It has failed over.")
         return await status(*arguments, **options)
 
-    async def asked_again():
-        return [one for one in await run.pending() if one.approval_id != first.approval_id]
-
     monkeypatch.setattr(settling, "_status", failing_over)
-    monkeypatch.setattr(tool_activity, "_call", backed_up_first)
-    test = await harness(shop(paid, facts=lambda _: dict(facts)), store=url)
-    run = await test.client.start("shop", "go")
-    first, handle = await test.approval(run), test.client.temporal.get_workflow_handle(run.id)
-    facts["balance"] = 2
-    await test.approve(first)
-    (second,) = await eventually(asked_again)
-
-    async def shown():
-        return second.approval_id in str(await handle.query("pending"))
-
-    await eventually(shown)
-    due.append(True)
-    await handle.signal("withdraw", {"approval_id": second.approval_id})
+    await signal_second("withdraw", {})
     await acknowledge(test)
     assert [one.why for one in (await run.result()).not_run] == ["withdrawn"] and paid == []
 
