@@ -5,8 +5,11 @@ import ctypes
 import gc
 import platform
 
-_GARBAGE_THRESHOLD = 20_000
-"""New objects between two collections. A step makes thousands that need none, and Python's default is as low as 700."""
+_GARBAGE_THRESHOLDS = 20_000, 4, 0
+"""A step makes thousands of objects that need no collection, so the first is far above Python's 700.
+
+The others are lower to make up for it. Only a full collection frees a run that waited and then left the cache.
+"""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGE_BYTES = 1_000_000
 _TRIM_SECONDS = 10
@@ -15,7 +18,7 @@ _TRIM_SECONDS = 10
 async def tend() -> None:
     """Start this once the worker is up, and cancel it as the worker stops."""
     gc.freeze()  # Or each full collection would stop every run while it walks the imported modules again.
-    gc.set_threshold(_GARBAGE_THRESHOLD)
+    gc.set_threshold(*_GARBAGE_THRESHOLDS)
     if platform.libc_ver()[0] != "glibc":
         return
     # Left to itself, glibc keeps for each thread twice the largest block that the process has ever freed.
