@@ -10,12 +10,14 @@ from bramka.activities.live import LiveAgent
 from bramka.activities.not_found import describe
 from bramka.activities.runtime import Outdated, Runtime
 from bramka.activities.validation import CallValidator
-from bramka.core.gate.call_record import CallRecord
+from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.privacy.masking import Masker
-from bramka.store import redeploys
+from bramka.store import approvals, calls, redeploys
 from bramka.workers.periodic import logging_failure
 
 PERIOD = 5.0
+_CALLS_A_PERIOD = 2_000
+"""A round reads every waiting call, so each time this many wait, a period is left out. The cost then stays flat."""
 
 
 class WaitingCalls:
@@ -23,20 +25,25 @@ class WaitingCalls:
         self._runtime, self._client = runtime, client
         self._queues: LRUCache[str, str] = LRUCache(20_000)
         self._first_round = True
+        self._periods_off = 0
 
     async def check(self) -> None:
         """Those that another version validated. A version does not cover validators, so the first round takes all."""
+        if self._periods_off:
+            self._periods_off -= 1
+            return
         store, namespace = self._runtime.store, self._client.namespace
         put_off = False
         for name, live in self._runtime.agents.items():
-            version, after = None if self._first_round else live.version, ""
-            while found := await store.read(redeploys.unchecked, namespace, name, version, after):
-                for call in found:
+            version = None if self._first_round else live.version
+            for call_id in await store.read(redeploys.unchecked, namespace, name, version):
+                call = await store.read(calls.find, call_id)
+                if call and call.asked and call.state is CallState.PROPOSED:
                     with logging_failure("check of a waiting call"), suppress(Outdated):
-                        if call.asked and await self._is_outdated(live, call) and await self._serves(call.run):
+                        if await self._is_outdated(live, call) and await self._serves(call.run):
                             put_off |= not await redeploying.bring_up_to_date(self._runtime, call)
-                after = found[-1].id
         self._first_round &= put_off
+        self._periods_off = await store.read(approvals.count_waiting) // _CALLS_A_PERIOD
 
     async def _is_outdated(self, live: LiveAgent, call: CallRecord) -> bool:
         if call.version != live.version:

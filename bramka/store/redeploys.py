@@ -11,21 +11,19 @@ from bramka.core.gate.redeploying import Change, Fate, change_to
 from bramka.store import admissions, approvals, calls, ledger, rechecks, secrets, trees
 from bramka.store.database import Tx
 
-PAGE = 100
 
-
-def unchecked(tx: Tx, namespace: str, agent: str, version: str | None, after: str = "") -> list[CallRecord]:
-    """A page, by id, of the calls that another version validated, in the runs of an agent that wait for a person.
+def unchecked(tx: Tx, namespace: str, agent: str, version: str | None) -> list[str]:
+    """The ids of the calls that another version validated, in the runs of an agent that wait for a person.
 
     With no `version` it has them all.
     """
-    return tx.all(
-        CallRecord,
-        "SELECT body FROM calls WHERE state = 'proposed' AND changes_state = 1 AND id > ? AND body NOT LIKE ?"
+    found = tx.rows(
+        "SELECT id FROM calls WHERE state = 'proposed' AND changes_state = 1 AND body NOT LIKE ?"
         " AND run IN (SELECT run FROM approvals JOIN runs ON runs.id = run"
-        " WHERE state = 'pending' AND namespace = ? AND agent = ?) ORDER BY id LIMIT ?",
-        *(after, f'%"version":"{version}"%', namespace, agent, PAGE),
+        " WHERE state = 'pending' AND namespace = ? AND agent = ?) ORDER BY id",
+        *(f'%"version":"{version}"%', namespace, agent),
     )
+    return [call_id for (call_id,) in found]
 
 
 def apply(tx: Tx, run: Run, judged: CallRecord, change: Change, version: str, sensitive: Iterable[str]) -> None:

@@ -328,3 +328,18 @@ async def test_a_decision_survives_a_retry_of_the_whole_workflow(site, temporal)
     async with site.deploy(site.agent()):
         assert (await first.result())["outcome"] == "done"
     assert site.ran == ["a"]
+
+
+async def test_a_waiting_call_follows_a_rollback_though_so_many_wait_that_rounds_are_left_out(site, monkeypatch):
+    monkeypatch.setattr("bramka.workers.deploys.PERIOD", 0.05)
+    monkeypatch.setattr("bramka.workers.deploys._CALLS_A_PERIOD", 1)
+
+    async def shows(order):
+        return [one.arguments for one in await site.run.pending()] == [{"order": order}]
+
+    old = site.agent(hint=Annotated[str, AfterValidator(str.lower)])
+    await site.waiting(old)
+    async with site.deploy(old):
+        async with site.deploy(site.agent(hint=Annotated[str, AfterValidator(str.upper)], doc="Refund in capitals.")):
+            await eventually(lambda: shows("A"))
+        await eventually(lambda: shows("a"))
