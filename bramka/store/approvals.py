@@ -12,8 +12,27 @@ from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.facts import Facts
 from bramka.core.records.audit import Event
-from bramka.store import admissions, audit, heard, relays, secrets, trees
+from bramka.store import audit, heard, relays, secrets, trees
 from bramka.store.database import Tx
+
+_EARLIER = """
+SELECT runs.workflow_id, state, calls.started_at FROM calls JOIN runs ON runs.id = calls.run WHERE calls.id IN (
+    SELECT * FROM (
+        SELECT call_id FROM bramka_admissions WHERE effect_at IS NOT NULL AND value_key = (
+            SELECT value_key FROM bramka_admissions WHERE call_id = ? AND stage = 'proposal' AND value_key <> ''
+        ) ORDER BY is_unknown DESC, effect_at DESC LIMIT 3
+    ) AS by_value UNION ALL SELECT * FROM (
+        SELECT id FROM calls WHERE digest = ? AND started_at IS NOT NULL AND state <> 'failed'
+        ORDER BY started_at DESC LIMIT 3
+    ) AS by_digest UNION ALL SELECT * FROM (
+        SELECT id FROM calls WHERE digest = ? AND state = 'unknown' LIMIT 3
+    ) AS unknown_by_digest
+) AND state <> 'failed' ORDER BY state <> 'unknown', calls.started_at DESC LIMIT 3
+"""
+"""Three identical calls that may have had their effect: the unknown ones first, and then the newest.
+
+Each part reads three rows of an index, however many calls are identical. The first release's have only a digest.
+"""
 
 
 def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime) -> ApprovalRecord:
@@ -172,17 +191,7 @@ def current(tx: Tx, gate: ApprovalRecord) -> ApprovalRecord:
 
 
 def _with_earlier(tx: Tx, gate: ApprovalRecord) -> ApprovalRecord:
-    values = "SELECT value_key FROM bramka_admissions WHERE call_id = ? AND stage = 'proposal'"
-    identical = (
-        "SELECT id FROM calls WHERE digest = ? AND started_at IS NOT NULL"
-        f" UNION {admissions.WITH_VALUES.replace('?', f'({values})')}"
-    )
-    rows = tx.rows(
-        "SELECT runs.workflow_id, state, calls.started_at FROM calls JOIN runs ON runs.id = calls.run"
-        f" WHERE calls.id IN ({identical}) AND calls.started_at IS NOT NULL AND state <> 'failed'"
-        " ORDER BY state <> 'unknown', calls.started_at DESC LIMIT 3",
-        *(gate.shown.digest, gate.call_id),
-    )
+    rows = tx.rows(_EARLIER, gate.call_id, gate.shown.digest, gate.shown.digest)
     earlier = [
         EarlierCall(workflow_id=name, outcome=CallState(state).outcome, started_at=at) for name, state, at in rows
     ]

@@ -1,7 +1,7 @@
 """Versioned migrations: `NNNN_name.sql`, or `NNNN_name.sqlite.sql` beside `NNNN_name.postgres.sql`.
 
 One in `migrations/` changes what earlier releases use, so they refuse a store that has it. One in `additions/` only
-adds tables and indexes, and is recorded in a table that they do not check, so they keep running beside this release.
+adds what they can ignore, and is recorded in a table that they do not check, so they keep running beside this release.
 A new table's name starts with `bramka_`, as the database may be shared with another program.
 
 A released migration is never edited. A statement ends with a semicolon at the end of a line.

@@ -1,0 +1,95 @@
+"""An approval names the identical calls that matter most, at a cost that does not depend on how many there are."""
+
+import uuid
+
+import pytest
+
+from bramka import Risk
+from bramka.core.conversation.transcript import Transcript
+from bramka.core.gate.admission import Candidate
+from bramka.core.gate.call_record import CallState
+from bramka.core.gate.ledger import Attempt
+from bramka.store import Store, approvals, decisions, ledger
+from tests.samples import begin_run, policy_of, proposed_call
+
+
+@pytest.fixture
+async def store(store_url):
+    async with await Store.open(store_url, migrate=True) as store:
+        yield store
+
+
+def propose(tx, name, risk, digest):
+    run = begin_run(tx, name)
+    call = proposed_call(run, risk=risk, digest=digest)
+    (admitted,) = ledger.admit(tx, run, [Candidate(call, policy_of(call), "the same values")], Transcript())
+    return run, admitted
+
+
+def start(tx, name, digest="as asked"):
+    run, call = propose(tx, name, Risk.REVERSIBLE, digest)
+    return run, ledger.claim(tx, run, call.id, Attempt(id="a", policy=policy_of(call)), tx.now())
+
+
+def end(tx, run, call, state):
+    lost = state is CallState.UNKNOWN
+    ledger.change(tx, run, call.id, lambda now: now.unknown("lost") if lost else now.ended(state, "over"))
+
+
+def ask(tx, name):
+    run, call = propose(tx, name, Risk.CRITICAL, "as asked")
+    return decisions.ask(tx, run, [call.id], tx.now())
+
+
+def earlier(tx):
+    (gate,) = approvals.pending(tx, 10)
+    return [(call.workflow_id, call.outcome) for call in gate.shown.earlier]
+
+
+def forget_values(tx):
+    tx.execute("DELETE FROM bramka_admissions")
+
+
+def migrate_again(tx):
+    tx.execute("DROP INDEX bramka_admissions_effects")
+    for column in ("effect_at", "is_unknown"):
+        tx.execute(f"ALTER TABLE bramka_admissions DROP COLUMN {column}")
+    tx.execute("DELETE FROM bramka_additions WHERE name = '0036_effects_by_value'")
+
+
+@pytest.mark.parametrize(
+    ("digest", "then"),
+    [("as asked", None), ("spelt otherwise", None), ("spelt otherwise", migrate_again), ("as asked", forget_values)],
+)
+async def test_an_unknown_call_comes_first_then_the_newest_and_no_failed_one(store, store_url, digest, then):
+    await store.write(ask, "waiting")
+    states = [CallState.UNKNOWN, *[CallState.DONE] * 4, *[CallState.FAILED] * 3]
+    started = [await store.write(start, f"run-{number}", digest) for number in range(len(states))]
+    for (run, call), state in zip(started, states, strict=True):
+        await store.write(end, run, call, state)
+    if then:
+        await store.write(then)
+    async with await Store.open(store_url, migrate=True) as again:
+        assert await again.read(earlier) == [("run-0", "unknown"), ("run-4", "done"), ("run-3", "done")]
+
+
+async def test_no_step_of_a_call_costs_more_when_many_identical_ones_wait_or_are_done(tmp_path):
+    def add(tx, count):
+        for _ in range(count):
+            end(tx, *start(tx, uuid.uuid4().hex), CallState.DONE)
+            ask(tx, uuid.uuid4().hex)
+
+    def instructions(tx):
+        """Those of SQLite's virtual machine, which do not vary as time does."""
+        counted = []
+        tx._connection.set_progress_handler(lambda: counted.append(1), 1)
+        add(tx, 1)
+        approvals.pending(tx, 10)
+        tx._connection.set_progress_handler(None, 1)
+        return len(counted)
+
+    async with await Store.open(f"sqlite:///{tmp_path}/store.db", migrate=True) as store:
+        await store.write(add, 20)
+        few = await store.write(instructions)
+        await store.write(add, 180)
+        assert 0 < await store.write(instructions) < 1.1 * few
