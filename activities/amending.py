@@ -25,10 +25,10 @@ class Amended(NamedTuple):
 async def candidates(runtime: Runtime, run: Run, signals: Sequence[Signal]) -> dict[str, Amended]:
     """The call that each amendment of an open approval would make, by its signal's id."""
     found = {}
-    for signal in (one for one in signals if one.amends):
-        with suppress(InvalidInput):  # The gate says what is wrong with it.
-            decision = Decision.from_outside(signal.value)
-            if original := await runtime.store.read(_open_call, run, signal, decision):
+    for signal in signals:
+        decision = signal.amendment
+        if decision and (original := await runtime.store.read(_open_call, run, signal, decision)):
+            with suppress(InvalidInput):  # The gate says what is wrong with it.
                 found[signal.id] = await _amended(runtime, run, original, decision)
     return found
 

@@ -108,11 +108,11 @@ def _judge(tx: Tx, run: Run, sent: Sequence[Signal], refused: Container[str], st
         if signal.name == "withdraw":
             if call_id not in started:  # Or it came too late, which shows only once the effect is back.
                 withdrawals.by_signal(tx, run, signal)
-        elif signal.approval_id in amended or (signal.amends and signal.id not in refused):
+        elif signal.approval_id in amended or (signal.amendment and signal.id not in refused):
             # It has counted, or a worker with the tool has yet to judge it. Later decisions stay behind it.
             amended.add(signal.approval_id)
         else:
-            refusal = Candidate(calls.get(tx, call_id), CallPolicy(refusal=_REFUSED)) if signal.amends else None
+            refusal = Candidate(calls.get(tx, call_id), CallPolicy(refusal=_REFUSED)) if signal.amendment else None
             decisions.decide(tx, run, signal, lambda _: None, refusal)
 
 

@@ -100,7 +100,7 @@ def _mark(tx: Tx, run: Run, judged: Sequence[Signal]) -> Mark | None:
         with suppress(InvalidInput):
             named.add(Withdrawal.from_outside(signal.value).approval_id)
     withdrawn = tuple(filter(None, (withdrawals.for_witness(tx, run.id, one) for one in named)))
-    receipts = {one.id: decisions.judged(tx, run.id, one) for one in judged if one.amends}
+    receipts = {one.id: decisions.judged(tx, run.id, one) for one in judged if one.amendment}
     refused = tuple(signal for signal, receipt in receipts.items() if receipt and not receipt.counted)
     return Mark(withdrawn=withdrawn, refused=refused) if withdrawn or refused else None
 

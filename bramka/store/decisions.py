@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from bramka.core.base.data import clip
@@ -39,12 +40,13 @@ class Signal:
         """The approval that it names, if any. Nothing has checked it."""
         return str(self.value.get("approval_id"))[:256] if isinstance(self.value, dict) else ""
 
-    @property
-    def amends(self) -> bool:
-        """Whether it is a well-formed amendment."""
+    @cached_property
+    def amendment(self) -> Decision | None:
+        """Its decision, if that is a well-formed amendment."""
         with suppress(InvalidInput):
-            return self.name == "decide" and Decision.from_outside(self.value).verdict is Verdict.AMEND
-        return False
+            if self.name == "decide" and (decision := Decision.from_outside(self.value)).verdict is Verdict.AMEND:
+                return decision
+        return None
 
 
 def ask(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime) -> list[ApprovalRecord]:

@@ -73,8 +73,7 @@ def replace_lost_approval(tx: Tx, run: Run, call_id: str, shown: str) -> None:
         return
     if (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED and gate.in_place_of != shown:
         calls.save_notes(tx, call.but(asked_again=True))
-        opened = approvals.add(tx, run, call.but(why_asked=_LOST_APPROVAL), tx.now())
-        approvals.save(tx, run, opened, opened.but(in_place_of=shown))
+        approvals.add(tx, run, call.but(why_asked=_LOST_APPROVAL), tx.now(), in_place_of=shown)
 
 
 def _put_back_run(tx: Tx, marked: Run) -> Run:
