@@ -1,10 +1,9 @@
 """What admission made of each call, and finding calls by their values."""
 
-from datetime import datetime
 from typing import Literal
 
 from bramka.core.gate.admission import Admission
-from bramka.core.gate.call_record import CallRecord, CallState
+from bramka.core.gate.call_record import CallRecord
 from bramka.core.gate.values import value_key
 from bramka.store.database import Tx
 
@@ -17,25 +16,30 @@ WITH_VALUES = "SELECT call_id FROM bramka_admissions WHERE value_key = ? AND val
 def add(tx: Tx, call: CallRecord, stage: Stage, admission: Admission, values: str = "") -> None:
     """The caller masks the reason."""
     tx.execute(
-        "INSERT INTO bramka_admissions (call_id, stage, run, value_key, body, effect_at, is_unknown)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (call_id, stage) DO UPDATE SET body = excluded.body",
-        *(call.id, stage, call.run, values, admission, *(_effect(call) if values else (None, False))),
+        "INSERT INTO bramka_admissions (call_id, stage, run, value_key, digest, body) VALUES (?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (call_id, stage) DO UPDATE SET body = excluded.body",
+        *(call.id, stage, call.run, values, values and call.digest, admission),
     )
 
 
-def follow(tx: Tx, before: CallRecord, call: CallRecord) -> None:
-    """Keep the index of effects by value in step with a call."""
-    if _effect(call) != _effect(before):
-        sql = "UPDATE bramka_admissions SET effect_at = ?, is_unknown = ? WHERE call_id = ? AND stage = 'proposal'"
-        tx.execute(sql, *_effect(call), call.id)
-
-
-def _effect(call: CallRecord) -> tuple[datetime | None, bool]:
-    return None if call.state is CallState.FAILED else call.started_at, call.state is CallState.UNKNOWN
-
-
 def change_values(tx: Tx, call: CallRecord, values: str) -> None:
-    tx.execute("UPDATE bramka_admissions SET value_key = ? WHERE call_id = ? AND stage = 'proposal'", values, call.id)
+    sql = "UPDATE bramka_admissions SET value_key = ?, digest = ? WHERE call_id = ? AND stage = 'proposal'"
+    tx.execute(sql, values, call.digest, call.id)
+
+
+def spellings(tx: Tx, call_id: str) -> set[str]:
+    """The digests of the calls that have this one's values. It skips from one to the next, however many share each."""
+    rows = tx.rows(
+        "WITH RECURSIVE found (key, digest) AS ("
+        " SELECT value_key, CAST('' AS TEXT) FROM bramka_admissions WHERE call_id = ? AND stage = 'proposal'"
+        " UNION ALL SELECT key, ("
+        "  SELECT digest FROM bramka_admissions WHERE value_key = key AND value_key <> '' AND digest > found.digest"
+        "  ORDER BY digest LIMIT 1"
+        " ) FROM found WHERE digest IS NOT NULL"
+        ") SELECT digest FROM found WHERE digest <> ''",
+        call_id,
+    )
+    return {digest for (digest,) in rows}
 
 
 def of_call(tx: Tx, call_id: str, stage: Stage = "proposal") -> Admission | None:

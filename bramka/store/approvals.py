@@ -1,6 +1,7 @@
 """Approvals: rows and their audit records. `decisions` changes them."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
+from heapq import nlargest
 
 from bramka.core.base import ids
 from bramka.core.base.data import JsonObject
@@ -12,27 +13,10 @@ from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
 from bramka.core.gate.call_record import CallRecord, CallState
 from bramka.core.gate.facts import Facts
 from bramka.core.records.audit import Event
-from bramka.store import audit, heard, relays, secrets, trees
+from bramka.store import admissions, audit, heard, relays, secrets, trees
 from bramka.store.database import Tx
 
-_EARLIER = """
-SELECT runs.workflow_id, state, calls.started_at FROM calls JOIN runs ON runs.id = calls.run WHERE calls.id IN (
-    SELECT * FROM (
-        SELECT call_id FROM bramka_admissions WHERE effect_at IS NOT NULL AND value_key = (
-            SELECT value_key FROM bramka_admissions WHERE call_id = ? AND stage = 'proposal' AND value_key <> ''
-        ) ORDER BY is_unknown DESC, effect_at DESC LIMIT 3
-    ) AS by_value UNION ALL SELECT * FROM (
-        SELECT id FROM calls WHERE digest = ? AND started_at IS NOT NULL AND state <> 'failed'
-        ORDER BY started_at DESC LIMIT 3
-    ) AS by_digest UNION ALL SELECT * FROM (
-        SELECT id FROM calls WHERE digest = ? AND state = 'unknown' LIMIT 3
-    ) AS unknown_by_digest
-) AND state <> 'failed' ORDER BY state <> 'unknown', calls.started_at DESC LIMIT 3
-"""
-"""Three identical calls that may have had their effect: the unknown ones first, and then the newest.
-
-Each part reads three rows of an index, however many calls are identical. The first release's have only a digest.
-"""
+_EARLIER_SHOWN = 3
 
 
 def new(run: Run, call: CallRecord, number: int, since: datetime, now: datetime) -> ApprovalRecord:
@@ -196,7 +180,15 @@ def current(tx: Tx, gate: ApprovalRecord) -> ApprovalRecord:
 
 
 def _with_earlier(tx: Tx, gate: ApprovalRecord) -> ApprovalRecord:
-    rows = tx.rows(_EARLIER, gate.call_id, gate.shown.digest, gate.shown.digest)
+    """Identical calls that may have had their effect: those that are unknown first, and then the newest."""
+    sql = (
+        "SELECT (SELECT workflow_id FROM runs WHERE runs.id = run), state, started_at FROM calls"
+        " WHERE digest = ? AND started_at IS NOT NULL AND state <> 'failed'"
+        f" ORDER BY state = 'unknown' DESC, started_at DESC LIMIT {_EARLIER_SHOWN}"
+    )
+    digests = {gate.shown.digest, *admissions.spellings(tx, gate.call_id)}  # The first release's have no admission.
+    found = (row for digest in digests for row in tx.rows(sql, digest))
+    rows = nlargest(_EARLIER_SHOWN, found, key=lambda row: (row[1] == CallState.UNKNOWN, row[2]))
     earlier = [
         EarlierCall(workflow_id=name, outcome=CallState(state).outcome, started_at=at) for name, state, at in rows
     ]
@@ -211,8 +203,3 @@ def asked_in_turn(tx: Tx, run: str, turn: int) -> int:
 
 def count_waiting(tx: Tx) -> int:
     return int(tx.value("SELECT count(*) FROM approvals WHERE state = 'pending' AND expires_at > ?", tx.now()))
-
-
-def count_overdue(tx: Tx, by: timedelta) -> int:
-    """How many are still open this long after their deadline."""
-    return int(tx.value("SELECT count(*) FROM approvals WHERE state = 'pending' AND expires_at < ?", tx.now() - by))

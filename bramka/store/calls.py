@@ -52,7 +52,6 @@ def save(tx: Tx, run: Run, before: CallRecord, call: CallRecord, preview: Previe
         "UPDATE calls SET state = ?, once = ?, started_at = ?, body = ?, result = ? WHERE id = ?",
         *(call.state, call.once, call.started_at, call, call.result, call.id),
     )
-    admissions.follow(tx, before, call)
     quotas.follow(tx, before, call)  # Last, since it makes the tenant's other calls wait.
     return call
 

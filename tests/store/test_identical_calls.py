@@ -19,9 +19,9 @@ async def store(store_url):
         yield store
 
 
-def propose(tx, name, risk, digest):
+def propose(tx, name, risk, digest, **fields):
     run = begin_run(tx, name)
-    call = proposed_call(run, risk=risk, digest=digest)
+    call = proposed_call(run, risk=risk, digest=digest, **fields)
     (admitted,) = ledger.admit(tx, run, [Candidate(call, policy_of(call), "the same values")], Transcript())
     return run, admitted
 
@@ -37,7 +37,7 @@ def end(tx, run, call, state):
 
 
 def ask(tx, name):
-    run, call = propose(tx, name, Risk.CRITICAL, "as asked")
+    run, call = propose(tx, name, Risk.CRITICAL, "as asked", once="one key")
     return decisions.ask(tx, run, [call.id], tx.now())
 
 
@@ -51,20 +51,20 @@ def forget_values(tx):
 
 
 def migrate_again(tx):
-    tx.execute("DROP INDEX bramka_admissions_effects")
-    for column in ("effect_at", "is_unknown"):
-        tx.execute(f"ALTER TABLE bramka_admissions DROP COLUMN {column}")
-    tx.execute("DELETE FROM bramka_additions WHERE name = '0036_effects_by_value'")
+    for index in ("admissions_by_spelling", "effects_by_digest", "effects_by_key"):
+        tx.execute(f"DROP INDEX bramka_{index}")
+    tx.execute("ALTER TABLE bramka_admissions DROP COLUMN digest")
+    tx.execute("DELETE FROM bramka_additions WHERE name = '0036_identical_calls'")
 
 
 @pytest.mark.parametrize(
     ("digest", "then"),
-    [("as asked", None), ("spelt otherwise", None), ("spelt otherwise", migrate_again), ("as asked", forget_values)],
+    [("as asked", None), ("another", None), ("way {}", None), ("way {}", migrate_again), ("as asked", forget_values)],
 )
 async def test_an_unknown_call_comes_first_then_the_newest_and_no_failed_one(store, store_url, digest, then):
     await store.write(ask, "waiting")
     states = [CallState.UNKNOWN, *[CallState.DONE] * 4, *[CallState.FAILED] * 3]
-    started = [await store.write(start, f"run-{number}", digest) for number in range(len(states))]
+    started = [await store.write(start, f"run-{number}", digest.format(number)) for number in range(len(states))]
     for (run, call), state in zip(started, states, strict=True):
         await store.write(end, run, call, state)
     if then:
@@ -73,18 +73,20 @@ async def test_an_unknown_call_comes_first_then_the_newest_and_no_failed_one(sto
         assert await again.read(earlier) == [("run-0", "unknown"), ("run-4", "done"), ("run-3", "done")]
 
 
-async def test_no_step_of_a_call_costs_more_when_many_identical_ones_wait_or_are_done(tmp_path):
+async def test_no_step_of_a_call_costs_more_when_many_identical_ones_wait_or_have_ended(tmp_path):
     def add(tx, count):
         for _ in range(count):
             end(tx, *start(tx, uuid.uuid4().hex), CallState.DONE)
             ask(tx, uuid.uuid4().hex)
+        for _ in range(count):
+            end(tx, *start(tx, uuid.uuid4().hex), CallState.FAILED)
 
     def instructions(tx):
         """Those of SQLite's virtual machine, which do not vary as time does."""
         counted = []
         tx._connection.set_progress_handler(lambda: counted.append(1), 1)
-        add(tx, 1)
         approvals.pending(tx, 10)
+        add(tx, 1)
         tx._connection.set_progress_handler(None, 1)
         return len(counted)
 
@@ -92,4 +94,4 @@ async def test_no_step_of_a_call_costs_more_when_many_identical_ones_wait_or_are
         await store.write(add, 20)
         few = await store.write(instructions)
         await store.write(add, 180)
-        assert 0 < await store.write(instructions) < 1.1 * few
+        assert 0 < await store.write(instructions) < 1.02 * few
