@@ -34,7 +34,7 @@ from bramka.core.gate.ledger import LINGER, MAX_TRIES, Attempt
 from bramka.core.gate.marks import Claim, Mark, Withdrawn
 from bramka.core.privacy.logs import log_error
 from bramka.core.privacy.masking import Masker
-from bramka.store import Tx, admissions, approvals, calls, denials, ledger, marks, runs, secrets, withdrawals
+from bramka.store import Tx, admissions, approvals, calls, denials, ledger, marks, recovery, runs, secrets, withdrawals
 from bramka.store.store import retry_outages
 from bramka.toolkits.invoke import invoke
 
@@ -118,16 +118,20 @@ def _load(tx: Tx, call_id: str) -> tuple[CallRecord, Masker, LedgerState]:
 
 def _claim(
     tx: Tx, run: Run, call_id: str, attempt: Attempt, witnessed: Sequence[str], where: tuple[str, str]
-) -> tuple[CallRecord, Claim | None]:
-    """Gives the claim too, if this attempt holds it."""
+) -> tuple[CallRecord, Mark | None]:
+    """Gives a mark for Temporal too, if this attempt holds the claim or a person is asked again."""
     marks.require_current(tx, witnessed)
     record = ledger.claim(tx, run, call_id, attempt, tx.now())
+    if record.state is CallState.PROPOSED and (mark := recovery.mark_of_asking(tx, record)):
+        marks.add(tx, mark.id)
+        return record, mark
     if record.state is not CallState.CLAIMED or record.attempt_id != attempt.id:
         return record, None
     marks.add(tx, attempt.id)
     root = runs.require(tx, run.root) if run.lineage else None
     values, gate = admissions.values_of(tx, record), approvals.of_call(tx, record)
-    return record, Claim.of(run, record, values, gate, where, root, calls.earlier_versions(tx, record))
+    claim = Claim.of(run, record, values, gate, where, root, calls.earlier_versions(tx, record))
+    return record, Mark(id=attempt.id, claim=claim)
 
 
 class _Runner:
@@ -148,11 +152,13 @@ class _Runner:
                 record = await self._brought_up_to_date(record)
             if trouble:
                 attempt = replace(attempt, trouble=str(trouble))
-            record, claim = await retry_outages(partial(self._claim, record, attempt))
-            if checked is None or claim is None:
+            record, mark = await retry_outages(partial(self._claim, record, attempt))
+            if mark and mark.asked_again:
+                await self._runtime.witness.record(mark)
+            if checked is None or mark is None or mark.claim is None:
                 break
             try:
-                return await self._perform(record, checked, claim)
+                return await self._perform(record, checked, mark)
             except OutcomeUnknown as error:
                 trouble = error
                 if attempt.idempotent and record.tries < MAX_TRIES:
@@ -224,7 +230,7 @@ class _Runner:
         )
         return attempt, checked
 
-    async def _claim(self, record: CallRecord, attempt: Attempt) -> tuple[CallRecord, Claim | None]:
+    async def _claim(self, record: CallRecord, attempt: Attempt) -> tuple[CallRecord, Mark | None]:
         """If the commit's answer is lost, the retry finds its own id, and knows that the tool has not run."""
         witness = self._runtime.witness
         try:
@@ -241,12 +247,12 @@ class _Runner:
             await restoring.check(witness)
             raise
 
-    async def _perform(self, record: CallRecord, checked: Checked, claim: Claim) -> CallRecord:
+    async def _perform(self, record: CallRecord, checked: Checked, mark: Mark) -> CallRecord:
         """The attempt is a task of its own: it outlives its timeout and this activity, to record a late result."""
 
         async def attempt() -> CallRecord:
             started = time.monotonic()
-            if await self._witnessed(Mark(id=record.attempt_id, claim=claim)):
+            if await self._witnessed(mark):
                 happened, result, found = await self._invoke_effect(record, checked, started)
             else:
                 happened, result, found = False, Result(text=_NOT_WITNESSED), frozenset()

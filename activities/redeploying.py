@@ -10,7 +10,7 @@ from bramka.core.base.runs import Run
 from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.gate.call_record import CallRecord
 from bramka.core.gate.redeploying import Change, Fate, change_to
-from bramka.store import approvals, decisions, redeploys, secrets
+from bramka.store import Tx, approvals, decisions, recovery, redeploys, secrets
 
 
 async def judge(validator: CallValidator, call: CallRecord, gate: ApprovalRecord) -> Change:
@@ -33,9 +33,15 @@ async def bring_up_to_date(runtime: Runtime, call: CallRecord) -> bool:
             return False
         sensitive = validator.masker.secrets - known.secrets
         await restoring.write(
-            runtime.witness, lambda tx: redeploys.apply(tx, active.run, call, change, active.live.version, sensitive)
+            runtime.witness,
+            lambda tx: redeploys.apply(tx, active.run, call, change, active.live.version, sensitive),
+            lambda tx: recovery.mark_of_asking(tx, call) if _has_asked_again(tx, call, gate) else None,
         )
     return True
+
+
+def _has_asked_again(tx: Tx, call: CallRecord, before: ApprovalRecord) -> bool:
+    return (approvals.of_call(tx, call) or before).shown.approval_id != before.shown.approval_id
 
 
 async def _may_have_closed(runtime: Runtime, run: Run, gate: ApprovalRecord) -> bool:

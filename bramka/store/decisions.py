@@ -110,7 +110,7 @@ def tick(tx: Tx, run: Run, call_ids: Sequence[str], now: datetime | None) -> lis
     for call_id in call_ids:  # In the step's order, since one that expires cancels those after it.
         call = calls.latest_version(tx, call_id)
         if (before := approvals.of_call(tx, call)) is None:
-            if call.started_at:  # It was put back after a restore, which has lost its approval.
+            if call.state is not CallState.PROPOSED:  # A restore has lost its approval, and recovery has moved it on.
                 continue
             raise NotFound(f"The approval of call {call_id} is not in the store. Check BRAMKA_STORE.")
         gates.append(before.tick(now) if now else before)

@@ -6,12 +6,12 @@ from bramka.core.base.ids import depth
 from bramka.core.base.runs import Run
 from bramka.core.conversation.manifest import Manifest
 from bramka.core.definitions.results import Result
-from bramka.core.gate.admission import Action, Admission, Rule, stops_later_effects
+from bramka.core.gate.admission import Action, Admission, Rule, refuse, stops_later_effects
 from bramka.core.gate.approval_record import ApprovalState
 from bramka.core.gate.call_record import Amendment, CallRecord, CallState
-from bramka.core.gate.marks import Claim
+from bramka.core.gate.marks import AskedAgain, Claim, Mark
 from bramka.core.records.audit import Event
-from bramka.store import admissions, approvals, audit, calls, run_keys, runs, transcripts, trees
+from bramka.store import admissions, approvals, audit, calls, ledger, rechecks, run_keys, runs, transcripts, trees
 from bramka.store.database import Tx
 
 _LOST = "the store was restored to a time before its result"
@@ -64,14 +64,31 @@ def _supersede(tx: Tx, run: Run, original: CallRecord, amended: CallRecord) -> N
         calls.save(tx, run, original, original.skipped("an approver amended it").but(superseded_by=amended.id))
 
 
-def replace_lost_approval(tx: Tx, run: Run, call_id: str, shown: str) -> None:
-    """Ask again if a restore has lost the approval that a workflow shows, and brought back one that it had replaced.
+def mark_of_asking(tx: Tx, call: CallRecord) -> Mark | None:
+    """For a call that a claim or a deploy may have put to a person again."""
+    if (gate := approvals.of_call(tx, call)) and gate.pending:
+        return Mark(asked_again=AskedAgain(call_id=call.id, approval_id=gate.shown.approval_id))
+    return None
 
-    Whoever denied or withdrew the lost one would otherwise see the call run.
+
+def put_back_asking(tx: Tx, asked: AskedAgain) -> None:
+    if call := calls.find(tx, asked.call_id):
+        trees.lock(tx, run := runs.require(tx, call.run))
+        replace_lost_approval(tx, run, call.id, asked.approval_id)
+        rechecks.add(tx, [run.id])
+
+
+def replace_lost_approval(tx: Tx, run: Run, call_id: str, shown: str) -> None:
+    """Ask again if a restore has lost an approval that people were shown, and brought back the consent before it.
+
+    Whoever denied or withdrew the lost one would otherwise see the call run. A call that is back under its allowance
+    has no policy to be asked under, and is refused.
     """
     if approvals.get(tx, shown) or (call := calls.find(tx, call_id)) is None or call.state is not CallState.PROPOSED:
         return
-    if (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED and gate.in_place_of != shown:
+    if not call.asked:
+        ledger.refuse_waiting(tx, run, call, refuse(Rule.APPROVAL, "a restore of the store has lost its approval."))
+    elif (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED and gate.in_place_of != shown:
         calls.save_notes(tx, call.but(asked_again=True))
         approvals.add(tx, run, call.but(why_asked=_LOST_APPROVAL), tx.now(), in_place_of=shown)
 

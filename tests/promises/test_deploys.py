@@ -12,6 +12,7 @@ from temporalio.client import Client as TemporalClient
 from temporalio.common import RetryPolicy
 
 from bramka import Agent, Approval, Risk, tool
+from bramka.activities.witness import Witness
 from bramka.client import Client
 from bramka.models import Reply
 from bramka.testing import ScriptedModel, call
@@ -156,6 +157,16 @@ async def test_changed_values_void_an_approval_and_a_new_one_shows_them(site, ch
         await site.approve(again)
         await site.run.result()
     assert site.ran == [ran, "note"]
+
+
+async def test_temporal_is_told_of_an_approval_that_a_deploy_opens(site):
+    async def marked():
+        pages = Witness(site.client.temporal, site.client._store)._backwards()
+        return [mark.asked_again.approval_id async for page in pages for mark in page if mark.asked_again]
+
+    await site.waiting(site.agent())
+    async with site.deploy(site.agent(extra="EUR")):
+        assert await eventually(marked) == [one.approval_id for one in await site.run.pending()]
 
 
 async def test_a_denial_that_no_worker_has_judged_outlives_a_deploy(site):

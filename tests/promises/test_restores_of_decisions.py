@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from bramka import Agent, RunFailed
+from bramka import Agent, Allowance, RunFailed
 from bramka.activities import call as tool_activity
 from bramka.activities import forwarding, restoring, settling, signals
 from bramka.core.base.errors import StoreUnavailable
-from bramka.store import approvals, audit, rechecks
+from bramka.store import approvals, audit, rechecks, recovery
 from bramka.testing import ScriptedModel
 from tests.backups import back_up
 from tests.processes import eventually
@@ -192,7 +192,13 @@ async def second_approval(harness, url, monkeypatch):
 
 
 @pytest.fixture
-async def lost_approval(second_approval):
+def unmarked(monkeypatch):
+    """As when an earlier restore waits to be acknowledged. Only the workflow then knows of a second approval."""
+    monkeypatch.setattr(recovery, "mark_of_asking", lambda *_: None)
+
+
+@pytest.fixture
+async def lost_approval(unmarked, second_approval):
     *rest, go_back = second_approval
     await go_back()
     return rest
@@ -207,6 +213,80 @@ async def test_a_call_is_asked_about_again_if_its_latest_approval_is_lost(lost_a
     await test.approve(replacement)
     await run.result()
     assert paid == [100]
+
+
+@pytest.fixture
+async def denied_unheard(harness, url, monkeypatch):
+    """A claim asks again, Bob denies that, and the store goes back to before it. The claim is then retried."""
+
+    async def play(agent, change, change_back, approve):
+        asked, retry, restores, run_call = asyncio.Event(), asyncio.Event(), [], tool_activity._call
+
+        async def cut_off_once(runtime, request):
+            if not restores:
+                restores.append(await back_up(url))
+                change()
+                await run_call(runtime, request)
+                asked.set()
+                await retry.wait()
+            return await run_call(runtime, request)
+
+        async def settle_later(*arguments):
+            if asked.is_set():
+                await retry.wait()
+            await revive(*arguments)
+
+        revive = settling.revive_if_reset
+        monkeypatch.setattr(tool_activity, "_call", cut_off_once)
+        monkeypatch.setattr(settling, "revive_if_reset", settle_later)
+        test = await harness(agent, store=url)
+        run = await test.client.start("shop", "go")
+        if approve:
+            await test.approve(await test.approval(run))
+        await asked.wait()
+        (second,) = await test.client.pending()
+        await test.client.decide(second.approval_id, "deny", "bob", wait=timedelta(0))
+        await restores[0]()
+        change_back()
+        await restoring.check(witness_of(test))
+        await acknowledge(test)
+        retry.set()
+        return test, run
+
+    return play
+
+
+async def test_a_call_is_asked_about_again_if_its_workflow_never_heard_of_the_lost_approval(denied_unheard):
+    paid, facts = [], {"balance": 1}
+    agent = shop(paid, facts=lambda _: dict(facts))
+    test, run = await denied_unheard(agent, lambda: facts.update(balance=2), lambda: facts.update(balance=1), True)
+    replacement = await test.approval(run)
+    assert paid == [] and "restore" in replacement.why_asked
+    await test.approve(replacement)
+    await run.result()
+    assert paid == [100]
+
+
+async def test_a_call_does_not_go_back_under_its_allowance_if_its_approval_is_lost(denied_unheard):
+    paid, objections = [], []
+    agent = shop(paid, allowance=Allowance(amount=lambda _: 1, each=5, when=lambda _: not objections, sample=0))
+    _, run = await denied_unheard(agent, lambda: objections.append("no"), objections.clear, False)
+    assert ((await run.result()).status, paid) == ("completed", [])
+    assert "a restore of the store has lost its approval" in observed(agent.model)[0].text
+
+
+async def test_a_run_that_waits_goes_on_if_its_call_is_refused_for_a_lost_approval(harness, url, monkeypatch):
+    paid, objections, (reached, go) = [], [], hold_calls(monkeypatch)
+    allowance = Allowance(amount=lambda _: 1, each=5, when=lambda _: not objections, sample=0)
+    test = await harness(shop(paid, allowance=allowance), store=url)
+    run = await test.client.start("shop", "go")
+    await reached.wait()
+    restore = await back_up(url)
+    objections.append("no")
+    go.set()
+    await eventually(lambda: shown_by(test.client.temporal.get_workflow_handle(run.id)))
+    await recovered(test, restore)
+    assert ((await run.result()).status, paid) == ("completed", [])
 
 
 async def test_a_reset_leaves_the_replacement_of_a_lost_approval_open(lost_approval, monkeypatch):

@@ -68,12 +68,20 @@ class Withdrawn(Stored):
     by_model: bool = False
 
 
+class AskedAgain(Stored):
+    """That a call lost the consent it had. Someone may deny its new approval before any workflow has heard of it."""
+
+    call_id: str
+    approval_id: str
+
+
 class Mark(Stored):
     """It is committed to the store first, and sent to Temporal second."""
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     claim: Claim | None = None
     """The effect that is about to start."""
+    asked_again: AskedAgain | None = None
     withdrawn: tuple[Withdrawn, ...] = ()
     refused: tuple[str, ...] = ()
     """The ids of signals whose amendments did not count. Only a worker with the tool could tell that again."""
