@@ -122,9 +122,9 @@ def _claim(
     """Gives a mark for Temporal too, if this attempt holds the claim or a person is asked again."""
     marks.require_current(tx, witnessed)
     record = ledger.claim(tx, run, call_id, attempt, tx.now())
-    if record.state is CallState.PROPOSED and (mark := recovery.mark_of_asking(tx, record)):
-        marks.add(tx, mark.id)
-        return record, mark
+    if record.state is CallState.PROPOSED and (asked := recovery.asked_again(tx, record)):
+        marks.add(tx, attempt.id)
+        return record, Mark(id=attempt.id, asked_again=asked)
     if record.state is not CallState.CLAIMED or record.attempt_id != attempt.id:
         return record, None
     marks.add(tx, attempt.id)

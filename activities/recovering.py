@@ -77,8 +77,8 @@ async def _recover(witness: Witness, writes: _Writes) -> None:
         await writes.make(judge)
     for withdrawn in (one for mark in lost for one in mark.withdrawn):
         await writes.make(partial(withdrawals.put_back, withdrawn=withdrawn))
-    for asked in {mark.asked_again.call_id: mark.asked_again for mark in lost if mark.asked_again}.values():
-        await writes.make(partial(recovery.put_back_asking, asked=asked))
+    for asked in (one for mark in lost for one in mark.asked_again):
+        await writes.make(partial(recovery.refuse_if_lost, asked=asked))
     # Last, so that a worker which dies on the way leaves the store to be found behind again.
     await writes.make(lambda tx: [marks.add(tx, mark.id) for mark in lost])
 

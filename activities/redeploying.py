@@ -9,6 +9,7 @@ from bramka.core.base.errors import InvalidInput
 from bramka.core.base.runs import Run
 from bramka.core.gate.approval_record import ApprovalRecord
 from bramka.core.gate.call_record import CallRecord
+from bramka.core.gate.marks import Mark
 from bramka.core.gate.redeploying import Change, Fate, change_to
 from bramka.store import Tx, approvals, decisions, recovery, redeploys, secrets
 
@@ -35,13 +36,14 @@ async def bring_up_to_date(runtime: Runtime, call: CallRecord) -> bool:
         await restoring.write(
             runtime.witness,
             lambda tx: redeploys.apply(tx, active.run, call, change, active.live.version, sensitive),
-            lambda tx: recovery.mark_of_asking(tx, call) if _has_asked_again(tx, call, gate) else None,
+            lambda tx: _mark(tx, call, gate),
         )
     return True
 
 
-def _has_asked_again(tx: Tx, call: CallRecord, before: ApprovalRecord) -> bool:
-    return (approvals.of_call(tx, call) or before).shown.approval_id != before.shown.approval_id
+def _mark(tx: Tx, call: CallRecord, before: ApprovalRecord) -> Mark | None:
+    asked = tuple(one for one in recovery.asked_again(tx, call) if one.approval_id != before.shown.approval_id)
+    return Mark(asked_again=asked) if asked else None
 
 
 async def _may_have_closed(runtime: Runtime, run: Run, gate: ApprovalRecord) -> bool:

@@ -19,7 +19,7 @@ from bramka.core.base.steps import ApprovalStatus, Ask, Settle, Settled
 from bramka.core.base.wire import ChatMessage, Withdrawal
 from bramka.core.definitions.approval import Approval
 from bramka.core.gate.approval_record import ApprovalRecord, ApprovalState
-from bramka.core.gate.marks import Mark
+from bramka.core.gate.marks import AskedAgain, Mark
 from bramka.core.records.audit import Event
 from bramka.store import (
     Tx,
@@ -102,7 +102,12 @@ def _mark(tx: Tx, run: Run, judged: Sequence[Signal]) -> Mark | None:
     withdrawn = tuple(filter(None, (withdrawals.for_witness(tx, run.id, one) for one in named)))
     receipts = {one.id: decisions.judged(tx, run.id, one) for one in judged if one.amendment}
     refused = tuple(signal for signal, receipt in receipts.items() if receipt and not receipt.counted)
-    return Mark(withdrawn=withdrawn, refused=refused) if withdrawn or refused else None
+    counted = (one for one in judged if one.amendment and one.id not in refused)
+    amended = (
+        calls.latest_version(tx, gate.call_id) for one in counted if (gate := approvals.get(tx, one.approval_id))
+    )
+    asked = tuple(one for call in amended if call.facts_changes for one in recovery.asked_again(tx, call))
+    return Mark(withdrawn=withdrawn, refused=refused, asked_again=asked) if withdrawn or refused or asked else None
 
 
 def _policy(runtime: Runtime, run: Run) -> Callable[[str], Approval | None]:
@@ -136,7 +141,7 @@ def _settle(
             messages.append(signal.id)
     # Only now, since a decision that was judged again may have given the approval before the lost one.
     for call_id, shown in request.asked_again.items():
-        recovery.replace_lost_approval(tx, run, call_id, shown)
+        recovery.refuse_if_lost(tx, AskedAgain(call_ids=(call_id,), approval_id=shown))
     ledger.close_hopeless(tx, run, request.waiting + request.approved)
     # Time passes only now, when every decision that came before the timer has been judged.
     gates = decisions.tick(tx, run, request.waiting + request.approved, request.fired)

@@ -61,15 +61,10 @@ def next_number(tx: Tx, call: CallRecord) -> int:
     return 1 + (before or bool((call.amends and call.facts_changes) or get(tx, ids.approval_id(call.id))))
 
 
-def add(
-    tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | None = None, in_place_of: str = ""
-) -> ApprovalRecord:
-    """Open a new approval for a call. It takes the place of any that the call has had.
-
-    `in_place_of` names one that a restore has lost.
-    """
+def add(tx: Tx, run: Run, call: CallRecord, now: datetime, since: datetime | None = None) -> ApprovalRecord:
+    """Open a new approval for a call. It takes the place of any that the call has had."""
     number = next_number(tx, call)
-    gate = _with_earlier(tx, new(run, call, number, since or now, now)).but(added_at=tx.now(), in_place_of=in_place_of)
+    gate = _with_earlier(tx, new(run, call, number, since or now, now)).but(added_at=tx.now())
     shown = gate.shown
     sql = "INSERT INTO approvals (id, run, turn, state, expires_at, body) VALUES (?, ?, ?, ?, ?, ?)"
     tx.execute(sql, shown.approval_id, run.id, call.turn, gate.state, shown.expires_at, gate)

@@ -224,7 +224,11 @@ def ended(tx: Tx, run: str) -> list[CallRecord]:
 
 
 def turned_down(tx: Tx, root: str, tool: str) -> bool:
-    """Whether a call of this tool has been denied, withdrawn or left to expire in a tree."""
+    """Whether a call of this tool has been denied, withdrawn or left to expire in a tree, or may have been."""
+    own = trees.within(tx, root)
+    lost = f"SELECT 1 FROM calls WHERE {own.sql} AND changes_state = 1 AND tool = ? AND state = 'refused'"
+    if tx.value(f"{lost} AND body LIKE ? LIMIT 1", *own.values, tool, '%"lost_approval":true%'):
+        return True
     runs = trees.within(tx, root, "approvals.run")
     sql = "SELECT 1 FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
     sql += " JOIN calls ON calls.id = call_id"

@@ -9,13 +9,13 @@ from bramka.core.definitions.results import Result
 from bramka.core.gate.admission import Action, Admission, Rule, refuse, stops_later_effects
 from bramka.core.gate.approval_record import ApprovalState
 from bramka.core.gate.call_record import Amendment, CallRecord, CallState
-from bramka.core.gate.marks import AskedAgain, Claim, Mark
+from bramka.core.gate.marks import AskedAgain, Claim
 from bramka.core.records.audit import Event
 from bramka.store import admissions, approvals, audit, calls, ledger, rechecks, run_keys, runs, transcripts, trees
 from bramka.store.database import Tx
 
 _LOST = "the store was restored to a time before its result"
-_LOST_APPROVAL = "a restore of the store has lost its latest approval. Any facts are those of the one before."
+_LOST_APPROVAL = "a restore of the store has lost its latest approval, which someone may have denied."
 _NO_MANIFEST = "lost"
 
 
@@ -48,6 +48,9 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
         call = call.but(state=state, result=Result(text=f"{preview} [Temporal's history has only this much: {_LOST}.]"))
     if before:
         calls.save(tx, run, before, call)
+        if before.digest != claim.call.digest:  # It ran with values that a deploy gave it, and those bar a repeat.
+            calls.save_values(tx, changed := calls.get(tx, call.id).but(digest=claim.call.digest))
+            admissions.change_values(tx, changed, claim.value_key)
     else:
         recovered = Admission(action=Action.ALLOW, rule=Rule.RECORDED, reason="it started before a restore.")
         admissions.add(tx, call, "proposal", recovered, claim.value_key)
@@ -64,33 +67,29 @@ def _supersede(tx: Tx, run: Run, original: CallRecord, amended: CallRecord) -> N
         calls.save(tx, run, original, original.skipped("an approver amended it").but(superseded_by=amended.id))
 
 
-def mark_of_asking(tx: Tx, call: CallRecord) -> Mark | None:
-    """For a call that a claim or a deploy may have put to a person again."""
-    if (gate := approvals.of_call(tx, call)) and gate.pending:
-        return Mark(asked_again=AskedAgain(call_id=call.id, approval_id=gate.shown.approval_id))
-    return None
+def asked_again(tx: Tx, call: CallRecord) -> tuple[AskedAgain, ...]:
+    """What Temporal is told of a call that may have been put to a person again. It is empty unless the call waits."""
+    if (gate := approvals.of_call(tx, call)) is None or not gate.pending:
+        return ()
+    return (AskedAgain(call_ids=(*calls.earlier_versions(tx, call), call.id), approval_id=gate.shown.approval_id),)
 
 
-def put_back_asking(tx: Tx, asked: AskedAgain) -> None:
-    if call := calls.find(tx, asked.call_id):
-        trees.lock(tx, run := runs.require(tx, call.run))
-        replace_lost_approval(tx, run, call.id, asked.approval_id)
-        rechecks.add(tx, [run.id])
+def refuse_if_lost(tx: Tx, asked: AskedAgain) -> None:
+    """Refuse a call if a restore has lost an approval of it, and could bring back the consent that came before.
 
-
-def replace_lost_approval(tx: Tx, run: Run, call_id: str, shown: str) -> None:
-    """Ask again if a restore has lost an approval that people were shown, and brought back the consent before it.
-
-    Whoever denied or withdrew the lost one would otherwise see the call run. A call that is back under its allowance
-    has no policy to be asked under, and is refused.
+    Whoever denied or withdrew the lost one would otherwise see the call run.
     """
-    if approvals.get(tx, shown) or (call := calls.find(tx, call_id)) is None or call.state is not CallState.PROPOSED:
+    kept = [call for call_id in asked.call_ids if (call := calls.find(tx, call_id))]
+    if approvals.get(tx, asked.approval_id) or not kept:
         return
-    if not call.asked:
-        ledger.refuse_waiting(tx, run, call, refuse(Rule.APPROVAL, "a restore of the store has lost its approval."))
-    elif (gate := approvals.of_call(tx, call)) and gate.state is ApprovalState.APPROVED and gate.in_place_of != shown:
-        calls.save_notes(tx, call.but(asked_again=True))
-        approvals.add(tx, run, call.but(why_asked=_LOST_APPROVAL), tx.now(), in_place_of=shown)
+    trees.lock(tx, run := runs.require(tx, kept[-1].run))
+    call = calls.get(tx, kept[-1].id)
+    gate = approvals.of_call(tx, call)
+    if call.id == asked.call_ids[-1] and gate and gate.pending:
+        return  # It still needs a person. Had an amendment been lost, that could be judged again as consent.
+    if call.state in (CallState.PROPOSED, CallState.ABANDONED) and not call.superseded_by:
+        ledger.refuse_waiting(tx, run, call.but(lost_approval=True), refuse(Rule.APPROVAL, _LOST_APPROVAL))
+        rechecks.add(tx, [run.id])
 
 
 def _put_back_run(tx: Tx, marked: Run) -> Run:

@@ -162,7 +162,7 @@ async def test_changed_values_void_an_approval_and_a_new_one_shows_them(site, ch
 async def test_temporal_is_told_of_an_approval_that_a_deploy_opens(site):
     async def marked():
         pages = Witness(site.client.temporal, site.client._store)._backwards()
-        return [mark.asked_again.approval_id async for page in pages for mark in page if mark.asked_again]
+        return [one.approval_id async for page in pages for mark in page for one in mark.asked_again]
 
     await site.waiting(site.agent())
     async with site.deploy(site.agent(extra="EUR")):

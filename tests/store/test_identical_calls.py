@@ -9,7 +9,8 @@ from bramka.core.conversation.transcript import Transcript
 from bramka.core.gate.admission import Candidate
 from bramka.core.gate.call_record import CallState
 from bramka.core.gate.ledger import Attempt
-from bramka.store import Store, approvals, decisions, ledger
+from bramka.core.gate.marks import Claim
+from bramka.store import Store, approvals, decisions, ledger, recovery
 from tests.samples import begin_run, policy_of, proposed_call
 
 
@@ -95,3 +96,17 @@ async def test_no_step_of_a_call_costs_more_when_many_identical_ones_wait_or_hav
         few = await store.write(instructions)
         await store.write(add, 180)
         assert 0 < await store.write(instructions) < 1.02 * few
+
+
+async def test_an_effect_that_is_put_back_after_a_restore_is_found_by_the_values_that_it_ran_with(store):
+    def restored(tx):
+        run = begin_run(tx, "lost")
+        call = proposed_call(run, risk=Risk.CRITICAL, digest="before a deploy")
+        (call,) = ledger.admit(tx, run, [Candidate(call, policy_of(call), "other values")], Transcript())
+        ran = call.but(state=CallState.CLAIMED, started_at=tx.now(), tries=1, digest="another")
+        recovery.put_back(tx, Claim.of(run, ran, "the same values", None, ("", ""), None, ()), CallState.UNKNOWN, "")
+
+    await store.write(ask, "waiting")
+    await store.write(restored)
+    assert await store.read(earlier) == [("lost", "unknown")]
+    assert (await store.write(start, "repeat"))[1].state is CallState.REFUSED

@@ -68,8 +68,6 @@ class ApprovalRecord(Versioned):
     """When it entered the store. Nobody could see it before that."""
     superseded_by: Annotated[str | None, Field(exclude_if=not_)] = None
     """The approval of the amended call that took its place. This one is then cancelled."""
-    in_place_of: Annotated[str, Field(exclude_if=not_)] = ""
-    """The approval of the same call that a restore has lost."""
     closed_because: Annotated[str, Field(exclude_if=not_)] = ""
     """Why it was cancelled while its run went on: its call could no longer run as it was shown."""
     withdrawn: Annotated[bool, Field(exclude_if=not_)] = False

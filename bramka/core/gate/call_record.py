@@ -142,6 +142,8 @@ class CallRecord(Versioned):
     resolved_by: str | None = None
     contradicts: Annotated[str | None, Field(exclude_if=not_)] = None
     """The finding that its late result went against."""
+    lost_approval: Annotated[bool, Field(exclude_if=not_)] = False
+    """It was refused because a restore lost its approval, which someone may have denied."""
     told_unknown: Annotated[bool, Field(exclude_if=not_)] = False
     """The last that the model heard of it is that its outcome is unknown."""
     preview: str = ""

@@ -71,7 +71,8 @@ class Withdrawn(Stored):
 class AskedAgain(Stored):
     """That a call lost the consent it had. Someone may deny its new approval before any workflow has heard of it."""
 
-    call_id: str
+    call_ids: tuple[str, ...]
+    """Those that were amended to make it, and then its own."""
     approval_id: str
 
 
@@ -81,7 +82,7 @@ class Mark(Stored):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     claim: Claim | None = None
     """The effect that is about to start."""
-    asked_again: AskedAgain | None = None
+    asked_again: tuple[AskedAgain, ...] = ()
     withdrawn: tuple[Withdrawn, ...] = ()
     refused: tuple[str, ...] = ()
     """The ids of signals whose amendments did not count. Only a worker with the tool could tell that again."""
