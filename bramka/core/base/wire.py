@@ -306,7 +306,7 @@ class PendingApproval(Stored):
         doubtful: The paths of the values that came from nowhere, or from text that a stranger wrote.
         editable: The arguments that an approver may amend.
         amended_from: If an approver or a deploy has changed some arguments, their earlier values.
-        why_asked: Why the tool's allowance did not let it run, or why a restore made it ask again.
+        why_asked: Why the tool's allowance did not let it run.
         warnings: What the approver should know before deciding, in Bramka's own words.
         obscured: Arguments that are not marked as sensitive, but are masked because they repeat a sensitive value.
         question: If the model asks a person something, the question, masked. It takes the verdict `answer` or `deny`.
