@@ -81,9 +81,13 @@ def _has_changed(progress: Progress, messages: int) -> bool:
 
 
 def _listens(run: DurableRun, waits: bool) -> bool:
-    """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one."""
+    """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one.
+
+    The SDK can miss a patch in a new run too. A chat with sub-agents listens even then, since they wait until it has.
+    """
     progress = run.progress
-    return workflow.patched("listen") or workflow.patched(f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}")
+    this_time = f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}"
+    return workflow.patched("listen") or workflow.patched(this_time) or bool(progress.delegations)
 
 
 async def _effect(run: DurableRun, call: PlannedCall) -> None:

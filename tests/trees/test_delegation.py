@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel
+from temporalio import workflow
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, ResetStickyTaskQueueRequest
 from temporalio.client import WorkflowFailureError
 
@@ -295,6 +296,18 @@ async def test_a_chat_hears_a_message_while_a_child_waits_and_can_take_its_call_
     await run.close()
     assert (paid, (await run.result()).effects) == ([], [])
     assert [item.approval_id for item in await run.messages() if item.role == "approval"] == [approval.approval_id]
+
+
+async def test_a_chat_reads_a_message_that_its_sub_agent_waits_for_although_a_patch_is_missed(harness, monkeypatch):
+    """Temporal's SDK can take new work for a replay, and `patched` is then false."""
+    paid, patched = [], workflow.patched
+    monkeypatch.setattr(workflow, "patched", lambda name: not name.startswith("listen") and patched(name))
+    test = await harness(agent("desk", agent("billing", paying(paid))))
+    run = await test.client.start("desk", task(to("billing", pay(700))), chat=True)
+    approval = await test.approval(run)
+    await run.send(task())
+    await test.approve(approval)
+    assert await eventually(lambda: paid, 20) == [700]
 
 
 async def test_a_chat_that_ends_at_its_budget_ends_its_children(harness, temporal):
