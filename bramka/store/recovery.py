@@ -47,9 +47,9 @@ def put_back(tx: Tx, claim: Claim, state: CallState, preview: str) -> None:
     else:
         call = call.but(state=state, result=Result(text=f"{preview} [Temporal's history has only this much: {_LOST}.]"))
     if before:
-        calls.save(tx, run, before, call)
+        saved = calls.save(tx, run, before, call)
         if before.digest != claim.call.digest:  # It ran with values that a deploy gave it, and those bar a repeat.
-            calls.save_values(tx, changed := calls.get(tx, call.id).but(digest=claim.call.digest))
+            calls.save_values(tx, changed := saved.but(digest=claim.call.digest))
             admissions.change_values(tx, changed, claim.value_key)
     else:
         recovered = Admission(action=Action.ALLOW, rule=Rule.RECORDED, reason="it started before a restore.")
@@ -79,11 +79,13 @@ def refuse_if_lost(tx: Tx, asked: AskedAgain) -> None:
 
     Whoever denied or withdrew the lost one would otherwise see the call run.
     """
-    kept = [call for call_id in asked.call_ids if (call := calls.find(tx, call_id))]
-    if approvals.get(tx, asked.approval_id) or not kept:
+    if approvals.get(tx, asked.approval_id):
         return
-    trees.lock(tx, run := runs.require(tx, kept[-1].run))
-    call = calls.get(tx, kept[-1].id)
+    latest = next(filter(None, (calls.find(tx, call_id) for call_id in reversed(asked.call_ids))), None)
+    if latest is None:
+        return
+    trees.lock(tx, run := runs.require(tx, latest.run))
+    call = calls.get(tx, latest.id)  # Again, now that it cannot change.
     gate = approvals.of_call(tx, call)
     if call.id == asked.call_ids[-1] and gate and gate.pending:
         return  # It still needs a person. Had an amendment been lost, that could be judged again as consent.
