@@ -227,14 +227,13 @@ def turned_down(tx: Tx, root: str, tool: str) -> bool:
     """Whether a call of this tool has been denied, withdrawn or left to expire in a tree, or may have been."""
     own = trees.within(tx, root)
     lost = f"SELECT 1 FROM calls WHERE {own.sql} AND changes_state = 1 AND tool = ? AND state = 'refused'"
-    if tx.value(f"{lost} AND body LIKE ? LIMIT 1", *own.values, tool, '%"lost_approval":true%'):
-        return True
-    runs = trees.within(tx, root, "approvals.run")
-    sql = "SELECT 1 FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
-    sql += " JOIN calls ON calls.id = call_id"
-    condition = f"{runs.sql} AND tool = ? AND (approvals.state IN ('denied', 'expired')"
-    condition += " OR (approvals.state = 'cancelled' AND calls.state = 'refused'))"
-    return bool(tx.value(f"{sql} WHERE {condition} LIMIT 1", *runs.values, tool))
+    lost += " AND body LIKE ?"
+    closed = "SELECT 1 FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
+    closed += f" JOIN calls ON calls.id = call_id WHERE approvals.{own.sql} AND tool = ?"
+    closed += " AND (approvals.state IN ('denied', 'expired')"
+    closed += " OR (approvals.state = 'cancelled' AND calls.state = 'refused'))"
+    values = (*own.values, tool)
+    return bool(tx.value(f"{lost} UNION ALL {closed} LIMIT 1", *values, '%"lost_approval":true%', *values))
 
 
 def _as_proposed(tx: Tx, found: list[CallRecord]) -> list[CallRecord]:
