@@ -14,6 +14,7 @@ from bramka.core.gate.ledger import MAX_TRIES
 from bramka.workflows import sub_agents
 from bramka.workflows.activities import execute
 from bramka.workflows.display import call_summary
+from bramka.workflows.patches import patched
 from bramka.workflows.progress import Progress
 from bramka.workflows.run import DurableRun
 
@@ -83,11 +84,11 @@ def _has_changed(progress: Progress, messages: int) -> bool:
 def _listens(run: DurableRun, waits: bool) -> bool:
     """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one.
 
-    The SDK can miss a patch in a new run too. A chat with sub-agents listens even then, since they wait until it has.
+    A chat with sub-agents is never of that release, and they wait until it has listened.
     """
     progress = run.progress
     this_time = f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}"
-    return workflow.patched("listen") or workflow.patched(this_time) or bool(progress.delegations)
+    return patched(progress, "listen") or patched(progress, this_time) or bool(progress.delegations)
 
 
 async def _effect(run: DurableRun, call: PlannedCall) -> None:
@@ -105,10 +106,10 @@ async def _effect(run: DurableRun, call: PlannedCall) -> None:
     if called.held:
         progress.calls.insert(0, call)
         await workflow.wait_condition(lambda: bool(progress.messages) or not run.waiter.message_in_transit)
-    elif called.ask_again and workflow.patched("ask-again"):
+    elif called.ask_again and patched(progress, "ask-again"):
         await run.waiter.ask_again(call)
     elif called.outcome in (Outcome.FAILED, Outcome.UNKNOWN) or (
-        called.outcome is Outcome.REFUSED and progress.open and workflow.patched("skip-after-refusal")
+        called.outcome is Outcome.REFUSED and progress.open and patched(progress, "skip-after-refusal")
     ):
         await _skip_effects(run, f"the call to {call.tool} before it ended as {called.outcome}")
 
@@ -121,7 +122,7 @@ async def _call(run: DurableRun, call: PlannedCall, hold: bool = False) -> steps
         request,
         summary=call_summary(call),
         timeout=timeout,
-        local=call.quick,
+        local=call.quick and patched(run.progress, "local-activities"),
         urgent=call.kind is CallKind.GATED,
     )
 

@@ -300,8 +300,8 @@ async def test_a_chat_hears_a_message_while_a_child_waits_and_can_take_its_call_
 
 async def test_a_chat_reads_a_message_that_its_sub_agent_waits_for_although_a_patch_is_missed(harness, monkeypatch):
     """Temporal's SDK can take new work for a replay, and `patched` is then false."""
-    paid, patched = [], workflow.patched
-    monkeypatch.setattr(workflow, "patched", lambda name: not name.startswith("listen") and patched(name))
+    paid = []
+    monkeypatch.setattr(workflow, "patched", lambda name: False)
     test = await harness(agent("desk", agent("billing", paying(paid))))
     run = await test.client.start("desk", task(to("billing", pay(700))), chat=True)
     approval = await test.approval(run)

@@ -1,0 +1,20 @@
+"""Where a workflow does something that the first release did not.
+
+`workflow.patched` alone does not do. After a workflow task has timed out, the SDK can take new work for a replay. A
+patch is then false in a new run, and stays so for the rest of the execution. So an execution takes all these patches
+at its start, under one marker, and asks for each by name only if it has no such marker.
+"""
+
+from temporalio import workflow
+
+from bramka.workflows.progress import Progress
+
+
+def take_all(progress: Progress) -> bool:
+    """Say whether this execution has every patch. The marker keeps the first release's workers off it."""
+    return progress.upgraded and workflow.patched("upgraded")
+
+
+def patched(progress: Progress, name: str) -> bool:
+    """Only for the patches that the marker has always stood for. One that follows a release needs its own marker."""
+    return take_all(progress) or workflow.patched(name)
