@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from bramka.store import Store
 from bramka.testing import Harness
 from bramka.workers.devserver import SETTINGS, dev_server
 from tests.processes import Deployment
@@ -66,3 +67,9 @@ async def deployment(temporal, tmp_path):
     """For real worker processes and the real command line."""
     async with Deployment(temporal, tmp_path) as deployment:
         yield deployment
+
+
+@pytest.fixture
+async def store(store_url):
+    async with await Store.open(store_url, migrate=True) as store:
+        yield store

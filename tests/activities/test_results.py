@@ -13,16 +13,10 @@ from bramka.core.definitions.results import Result
 from bramka.core.gate.call_record import CallState
 from bramka.core.privacy.masking import Masker
 from bramka.core.privacy.matching import Matcher
-from bramka.store import Store, audit, ledger, secrets
+from bramka.store import audit, ledger, secrets
 from tests.samples import admit, begin_run, proposed_call
 
 LONG = "-".join(map(str, range(20_000)))
-
-
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
 
 
 @pytest.fixture

@@ -19,12 +19,6 @@ from tests.trees import agents
 ANN_APPROVES = {"verdict": "approve", "approver": "ann"}
 
 
-@pytest.fixture
-def url(tmp_path, monkeypatch):
-    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 3600)
-    return f"sqlite:///{tmp_path}/store.db"
-
-
 def shop(paid, **options):
     model = ScriptedModel(lambda request: agents.pay(100) if len(request.messages) == 1 else "Done.")
     return Agent("shop", model=model, tools=[agents.paying(paid, per_turn=5, **options)])

@@ -22,12 +22,6 @@ from tests.samples import admit, begin_run, policy_of, proposed_call
 from tests.trees import agents
 
 
-@pytest.fixture
-def url(tmp_path, monkeypatch):
-    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 3600)  # The write itself must notice.
-    return f"sqlite:///{tmp_path}/store.db"
-
-
 class Bank:
     """Its payment of 1 waits inside the tool."""
 

@@ -14,12 +14,6 @@ from bramka.store import Store, approvals, decisions, ledger, recovery
 from tests.samples import begin_run, policy_of, proposed_call
 
 
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
-
-
 def propose(tx, name, risk, digest, **fields):
     run = begin_run(tx, name)
     call = proposed_call(run, risk=risk, digest=digest, **fields)

@@ -42,12 +42,6 @@ def spent(tx):
     return usage.spent
 
 
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
-
-
 async def test_a_call_that_has_its_room_is_claimed_while_another_is_being_admitted(postgres):
     admitting, go_on = threading.Event(), threading.Event()
 

@@ -8,17 +8,11 @@ from bramka.core.base.errors import InvalidInput
 from bramka.core.gate.call_record import NO_TENANT, Denial
 from bramka.core.gate.people import UNLIMITED, Person, Session
 from bramka.core.gate.signing import ApproverKey, SigningKey
-from bramka.store import Store, credentials, denials, keys, memories, saved_skills
+from bramka.store import credentials, denials, keys, memories, saved_skills
 from bramka.store.saved_skills import SavedSkill
 from tests.recorded import begin
 
 HOUR = timedelta(hours=1)
-
-
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
 
 
 async def test_limited_tokens_sessions_and_keys_work_and_end_outside_the_first_releases_tables(store):

@@ -26,12 +26,6 @@ CARD = "4111111111111111"
 FACTS = ["Is allergic to peanuts.", "Prefers a window seat on long flights.", "Invoices go to the Łódź office."]
 
 
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
-
-
 @pytest.fixture(scope="module")
 def by_meaning():
     memory = Memory(key="customer", embeddings=True)

@@ -40,12 +40,6 @@ async def temporal():
         yield server.client
 
 
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
-
-
 def finished(tx, name, text="", key="customer=1", **options):
     run = begin(tx, name, **options)
     transcripts.save_message(tx, run.id, "task", text)

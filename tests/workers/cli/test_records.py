@@ -19,12 +19,6 @@ from tests.processes import ROOT
 from tests.recorded import begin, bramka, objects
 
 
-@pytest.fixture
-async def store(store_url):
-    async with await Store.open(store_url, migrate=True) as store:
-        yield store
-
-
 @tool(Risk.READ)
 def find_order(order_id: str) -> str:
     return "500 cents"
