@@ -139,7 +139,7 @@ def _settle(
             heard.undo(tx, run.id, signal.id)
         elif signal.name == "message" and _accept_message(tx, run, signal, has_room=len(messages) < request.room):
             messages.append(signal.id)
-    # Only now, since a decision that was judged again may have given the approval before the lost one.
+    # Only now, so that a decision which had counted before the restore does not go on record as ignored.
     for call_id, shown in request.asked_again.items():
         recovery.refuse_if_lost(tx, AskedAgain(call_ids=(call_id,), approval_id=shown))
     ledger.close_hopeless(tx, run, request.waiting + request.approved)

@@ -226,14 +226,16 @@ def ended(tx: Tx, run: str) -> list[CallRecord]:
 def turned_down(tx: Tx, root: str, tool: str) -> bool:
     """Whether a call of this tool has been denied, withdrawn or left to expire in a tree, or may have been."""
     own = trees.within(tx, root)
-    lost = f"SELECT 1 FROM calls WHERE {own.sql} AND changes_state = 1 AND tool = ? AND state = 'refused'"
+    lost = f"SELECT body FROM calls WHERE {own.sql} AND changes_state = 1 AND tool = ? AND state = 'refused'"
     lost += " AND body LIKE ?"
-    closed = "SELECT 1 FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
+    closed = "SELECT '' FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
     closed += f" JOIN calls ON calls.id = call_id WHERE approvals.{own.sql} AND tool = ?"
     closed += " AND (approvals.state IN ('denied', 'expired')"
     closed += " OR (approvals.state = 'cancelled' AND calls.state = 'refused'))"
     values = (*own.values, tool)
-    return bool(tx.value(f"{lost} UNION ALL {closed} LIMIT 1", *values, '%"lost_approval":true%', *values))
+    sql = f"{lost} UNION ALL SELECT * FROM ({closed} LIMIT 1) AS closed"
+    found = tx.rows(sql, *values, '%"lost_approval":true%', *values)
+    return any(not body or load(CallRecord, body).lost_approval for (body,) in found)
 
 
 def _as_proposed(tx: Tx, found: list[CallRecord]) -> list[CallRecord]:

@@ -86,10 +86,9 @@ def refuse_if_lost(tx: Tx, asked: AskedAgain) -> None:
         return
     trees.lock(tx, run := runs.require(tx, latest.run))
     call = calls.get(tx, latest.id)  # Again, now that it cannot change.
-    gate = approvals.of_call(tx, call)
-    if call.id == asked.call_ids[-1] and gate and gate.pending:
-        return  # It still needs a person. Had an amendment been lost, that could be judged again as consent.
-    if call.state in (CallState.PROPOSED, CallState.ABANDONED) and not call.superseded_by:
+    while call.superseded_by:  # An amendment on an earlier approval is no better consent.
+        call = calls.get(tx, call.superseded_by)
+    if call.state in (CallState.PROPOSED, CallState.ABANDONED):
         ledger.refuse_waiting(tx, run, call.but(lost_approval=True), refuse(Rule.APPROVAL, _LOST_APPROVAL))
         rechecks.add(tx, [run.id])
 

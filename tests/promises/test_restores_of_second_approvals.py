@@ -2,15 +2,17 @@
 
 import asyncio
 from datetime import timedelta
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
-from bramka import Agent, Allowance
+from bramka import Agent, Allowance, Risk, tool
 from bramka.activities import call as tool_activity
 from bramka.activities import restoring, settling
 from bramka.core.base.errors import StoreUnavailable
 from bramka.store import recovery
-from bramka.testing import ScriptedModel
+from bramka.testing import ScriptedModel, call
 from tests.backups import back_up
 from tests.processes import eventually
 from tests.promises.test_restores_of_decisions import ANN_APPROVES, hold_calls, recovered, shop
@@ -19,12 +21,6 @@ from tests.records import audit_of, before_first, observed, reset
 from tests.trees import agents
 
 LOST = "a restore of the store has lost its latest approval"
-
-
-@pytest.fixture
-def url(tmp_path, monkeypatch):
-    monkeypatch.setattr("bramka.workers.reconciler.PERIOD", 3600)
-    return f"sqlite:///{tmp_path}/store.db"
 
 
 async def not_run(run):
@@ -222,3 +218,76 @@ async def test_a_withdrawal_holds_although_the_approval_that_it_names_is_lost(se
     await signal_second("withdraw", {})
     await acknowledge(test)
     assert [one.why for one in (await run.result()).not_run] == ["withdrawn"] and paid == []
+
+
+async def opened_by_the_deploy(site):
+    handle = site.client.temporal.get_workflow_handle(site.run.id)
+    (second,) = await eventually(lambda: shown_by(handle, site.approval.approval_id))
+    return handle, {"approval_id": second, "verdict": "deny", "approver": "bob"}
+
+
+async def test_a_denied_calls_repeat_needs_a_person_although_its_first_approval_is_open_again(site, monkeypatch):
+    objections, status = ["no"], settling._status
+    site.model = ScriptedModel(call("refund", order="a"), call("refund", order="a"), "Done.")
+    options = {
+        "allowance": Allowance(amount=lambda _: 1, each=5, when=lambda _: not objections, sample=0),
+        "per_turn": 5,
+    }
+    await site.waiting(site.agent(**options))
+    restore = await back_up(site.store)
+
+    async def failing_over(runtime, run, ids, gates, **options):
+        if objections and any(gate.state == "denied" for gate in gates):
+            objections.clear()
+            await recovered(site, restore)
+        return await status(runtime, run, ids, gates, **options)
+
+    monkeypatch.setattr(settling, "_status", failing_over)
+    async with site.deploy(site.agent(extra="EUR", **options)):
+        handle, denial = await opened_by_the_deploy(site)
+        await handle.signal("decide", denial)
+        (repeat,) = await eventually(lambda: shown_by(handle, site.approval.approval_id, denial["approval_id"]))
+        await site.client.decide(repeat, "deny", "bob")
+        assert (await not_run(site.run), site.ran) == (["refused", "denied"], [])
+
+
+@pytest.mark.parametrize("marked", [True, False])
+async def test_an_amendment_on_the_first_approval_does_not_beat_a_denial_of_the_lost_one(
+    site, monkeypatch, request, marked
+):
+    go, revive = asyncio.Event(), settling.revive_if_reset
+    if not marked:
+        request.getfixturevalue("unmarked")
+    site.model = ScriptedModel(call("refund", order="a"), "Done.")
+    await site.waiting(site.agent(editable=["order"]))
+    restore = await back_up(site.store)
+
+    async def held(*arguments):
+        await go.wait()
+        await revive(*arguments)
+
+    async with site.deploy(site.agent(editable=["order"], hint=Annotated[str, AfterValidator(str.upper)])):
+        handle, denial = await opened_by_the_deploy(site)
+        monkeypatch.setattr(settling, "revive_if_reset", held)
+        await handle.signal("decide", denial)
+        amendment = {"verdict": "amend", "approver": "ann", "arguments": {"order": "b"}}
+        await handle.signal("decide", {"approval_id": site.approval.approval_id, **amendment})
+        await (recovered(site, restore) if marked else restore())
+        go.set()
+        assert ((await not_run(site.run))[-1], site.ran) == ("refused", [])
+
+
+async def test_an_argument_is_not_taken_for_a_lost_approval(harness):
+    @tool(
+        Risk.CRITICAL,
+        per_turn=5,
+        check=lambda call: "No." if call.arguments["lost_approval"] else None,
+        allowance=Allowance(amount=lambda _: 1, each=5, sample=0),
+    )
+    async def pay(lost_approval: bool) -> str:
+        return "paid"
+
+    model = ScriptedModel(call("pay", lost_approval=True), call("pay", lost_approval=False), "Done.")
+    test = await harness(Agent("shop", model=model, tools=[pay]))
+    result = await (await test.client.start("shop", "go")).result()
+    assert [effect.outcome for effect in result.effects] == ["done"]

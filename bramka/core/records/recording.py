@@ -116,7 +116,7 @@ class RecordedCall:
         """As `bramka.store.calls.turned_down` counts it."""
         cancelled = any(approval.state is ApprovalState.CANCELLED for approval in self.approvals)
         taken_back = cancelled and self.final.state is CallState.REFUSED
-        return taken_back or self.final_label in (Label.DENIED, Label.EXPIRED)
+        return taken_back or self.final.lost_approval or self.final_label in (Label.DENIED, Label.EXPIRED)
 
     @property
     def settled_at(self) -> datetime | None:
