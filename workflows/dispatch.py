@@ -82,13 +82,10 @@ def _has_changed(progress: Progress, messages: int) -> bool:
 
 
 def _listens(run: DurableRun, waits: bool) -> bool:
-    """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one.
-
-    A chat with sub-agents is never of that release, and they wait until it has listened.
-    """
+    """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one."""
     progress = run.progress
     this_time = f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}"
-    return patched(progress, "listen") or patched(progress, this_time) or bool(progress.delegations)
+    return patched(progress, "listen") or patched(progress, this_time)
 
 
 async def _effect(run: DurableRun, call: PlannedCall) -> None:

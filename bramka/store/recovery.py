@@ -85,9 +85,7 @@ def refuse_if_lost(tx: Tx, asked: AskedAgain) -> None:
     if latest is None:
         return
     trees.lock(tx, run := runs.require(tx, latest.run))
-    call = calls.get(tx, latest.id)  # Again, now that it cannot change.
-    while call.superseded_by:  # An amendment on an earlier approval is no better consent.
-        call = calls.get(tx, call.superseded_by)
+    call = calls.latest_version(tx, latest.id)  # An amendment on an earlier approval is no better consent.
     if call.state in (CallState.PROPOSED, CallState.ABANDONED):
         ledger.refuse_waiting(tx, run, call.but(lost_approval=True), refuse(Rule.APPROVAL, _LOST_APPROVAL))
         rechecks.add(tx, [run.id])

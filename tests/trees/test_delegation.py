@@ -362,3 +362,23 @@ async def test_a_denial_that_waits_behind_the_parents_workflow_task_counts_befor
         await temporal.get_workflow_handle(name).signal("decide", decision)
     await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=300)
     assert [one.why for one in (await run.result()).not_run] == ["denied"]
+
+
+async def test_a_parent_hears_of_a_return_after_continue_as_new_although_every_patch_is_missed(
+    harness, temporal, monkeypatch
+):
+    monkeypatch.setattr(workflow, "patched", lambda name: False)
+    monkeypatch.setattr("bramka.workflows.run.MAX_EVENTS", 70)
+    test = await harness(agent("desk", agent("billing", paying(paid := []))))
+    run = await test.client.start("desk", task(to("billing", pay(700))))
+    approval, root = await test.approval(run), temporal.get_workflow_handle(run.id)
+    first = (await root.describe()).run_id
+
+    async def has_continued():
+        await root.signal("decide", {})
+        return (await root.describe()).run_id != first
+
+    await eventually(has_continued)
+    decision = {"approval_id": approval.approval_id, "verdict": "approve", "approver": "ann"}
+    await temporal.get_workflow_handle(approval.workflow_id).signal("decide", decision)
+    assert ((await run.result()).status, paid) == ("completed", [700])
