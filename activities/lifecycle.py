@@ -110,7 +110,6 @@ async def begin(runtime: Runtime, request: Begin) -> Begun:
         idle=run.limits.idle,
         searchable=await searchable(activity.client()),
         tenant_searchable=bool(run.tenant) and await searchable(activity.client(), (TENANT_ATTRIBUTE,)),
-        upgraded=runtime.is_upgraded,
     )
 
 

@@ -21,6 +21,7 @@ from bramka.core.definitions.agent import Agent
 from bramka.store.current import using_store
 from bramka.toolkits.activity import on_worker
 from bramka.workers import notifier, reconciler
+from bramka.workers.queries import EvictingRunner
 from bramka.workers.rate_limits import RateLimits
 from bramka.workers.slots import SDK_SLOTS, SharedSlots
 from bramka.workflows import WORKFLOWS
@@ -77,6 +78,8 @@ class BramkaPlugin(SimplePlugin):
         if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
             theirs = [kind for kind in config.get("workflows", ()) if kind not in WORKFLOWS]
             config["workflows"] = [*theirs, *VERSIONED_WORKFLOWS]
+        self._runner = EvictingRunner(config["unsandboxed_workflow_runner"], (*WORKFLOWS, *VERSIONED_WORKFLOWS))
+        config["unsandboxed_workflow_runner"] = self._runner
         self.runtime.heartbeat_throttle = config["max_heartbeat_throttle_interval"]
         self._configure_slots(config, shared=has_activities)
         return config
@@ -106,6 +109,7 @@ class BramkaPlugin(SimplePlugin):
         if self._serving.locked():
             raise SetupError("One BramkaPlugin serves one Worker. Give each its own, and do not give it to the Client.")
         _allow_sockets()
+        self._runner.serve(worker)
         with on_worker(worker.client, worker.task_queue):
             async with self._serving, self.runtime.open(worker.client, worker.task_queue):
                 with using_store(self.runtime.store):

@@ -41,6 +41,7 @@ async def execute(
     urgent: bool = False,
 ) -> Out:
     """`local` makes one short attempt in this worker first. Replay checks neither timeouts nor priorities."""
+    local = local and workflow.patched("local-activities")
     # The shield tells the run's cancellation from a stopping worker's, which only fails the attempt.
     if local and (done := await asyncio.shield(_locally(activity, request, summary))):
         return done

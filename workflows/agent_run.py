@@ -10,7 +10,6 @@ from bramka.workflows.activities import execute
 from bramka.workflows.chat import next_turn
 from bramka.workflows.dispatch import run_calls
 from bramka.workflows.inputs import any_arguments
-from bramka.workflows.patches import patched
 from bramka.workflows.run import DurableRun
 
 
@@ -26,7 +25,7 @@ class AgentRun(DurableRun):
     async def work(self) -> str:
         while (end := await next_turn(self)) is None:
             status = await self.turn()
-            if status and not (self.progress.chat and self._goes_on_after(status)):
+            if status and not (self.progress.chat and _goes_on_after(status)):
                 return status
         return end
 
@@ -53,5 +52,6 @@ class AgentRun(DurableRun):
         progress.take(proposal)
         return proposal
 
-    def _goes_on_after(self, status: str) -> bool:
-        return status == Status.COMPLETED or (status in ENDS_ONLY_TURN and patched(self.progress, "limits-end-turns"))
+
+def _goes_on_after(status: str) -> bool:
+    return status == Status.COMPLETED or (status in ENDS_ONLY_TURN and workflow.patched("limits-end-turns"))

@@ -14,7 +14,6 @@ from bramka.core.gate.ledger import MAX_TRIES
 from bramka.workflows import sub_agents
 from bramka.workflows.activities import execute
 from bramka.workflows.display import call_summary
-from bramka.workflows.patches import patched
 from bramka.workflows.progress import Progress
 from bramka.workflows.run import DurableRun
 
@@ -85,7 +84,7 @@ def _listens(run: DurableRun, waits: bool) -> bool:
     """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one."""
     progress = run.progress
     this_time = f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}"
-    return patched(progress, "listen") or patched(progress, this_time)
+    return workflow.patched("listen") or workflow.patched(this_time)
 
 
 async def _effect(run: DurableRun, call: PlannedCall) -> None:
@@ -103,10 +102,10 @@ async def _effect(run: DurableRun, call: PlannedCall) -> None:
     if called.held:
         progress.calls.insert(0, call)
         await workflow.wait_condition(lambda: bool(progress.messages) or not run.waiter.message_in_transit)
-    elif called.ask_again and patched(progress, "ask-again"):
+    elif called.ask_again and workflow.patched("ask-again"):
         await run.waiter.ask_again(call)
     elif called.outcome in (Outcome.FAILED, Outcome.UNKNOWN) or (
-        called.outcome is Outcome.REFUSED and progress.open and patched(progress, "skip-after-refusal")
+        called.outcome is Outcome.REFUSED and progress.open and workflow.patched("skip-after-refusal")
     ):
         await _skip_effects(run, f"the call to {call.tool} before it ended as {called.outcome}")
 
@@ -119,7 +118,7 @@ async def _call(run: DurableRun, call: PlannedCall, hold: bool = False) -> steps
         request,
         summary=call_summary(call),
         timeout=timeout,
-        local=call.quick and patched(run.progress, "local-activities"),
+        local=call.quick,
         urgent=call.kind is CallKind.GATED,
     )
 

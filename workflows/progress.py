@@ -22,8 +22,6 @@ class Progress(BaseModel):
     tenant: str | None = None
     searchable: bool = False
     tenant_searchable: bool = False
-    upgraded: bool = False
-    """It began when no worker of the first release was expected any more."""
 
     head: str = ""
     steps: int = 0

@@ -13,7 +13,7 @@ from bramka.core.base.data import JsonObject
 from bramka.core.base.errors import InvalidInput, RunFailed
 from bramka.core.base.runs import Status
 from bramka.core.base.wire import CallResult, Outcome, Phase, RunInput, RunState, Start
-from bramka.workflows import inputs, patches
+from bramka.workflows import inputs
 from bramka.workflows.activities import execute
 from bramka.workflows.display import Display
 from bramka.workflows.progress import Progress
@@ -44,7 +44,7 @@ class DurableRun:
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
         if name == "close":
             self.progress.closing = True
-        elif name in ("decide", "message") or (name in _LATER_SIGNALS and patches.patched(self.progress, "withdraw")):
+        elif name in ("decide", "message") or (name in _LATER_SIGNALS and workflow.patched("withdraw")):
             self.waiter.signalled(name)
 
     @workflow.query(description="The approvals that wait for a `decide` signal.")
@@ -77,7 +77,6 @@ class DurableRun:
         try:
             if self.start and (begun := await self._begin(self.start)).joins:
                 return await self._join(begun.joins, begun.conflict)
-            patches.take_all(self.progress)
             self.show()
             self._signals = asyncio.create_task(self.waiter.process_signals())
             work = asyncio.create_task(self.work())
@@ -116,7 +115,7 @@ class DurableRun:
     async def _begin(self, start: Start) -> steps.Begun:
         begun = await execute(steps.BEGIN, inputs.begin(start, self.progress.run), summary="Freeze the agent")
         self.progress.idle, self.progress.searchable = begun.idle, begun.searchable
-        self.progress.tenant_searchable, self.progress.upgraded = begun.tenant_searchable, begun.upgraded
+        self.progress.tenant_searchable = begun.tenant_searchable
         self.progress.head = begun.head
         self.progress.messages = [begun.message] if begun.message else []
         self.progress.chat = isinstance(start, RunInput) and start.chat
@@ -166,7 +165,6 @@ class DurableRun:
         progress = self.progress
         # A local activity can run and then be forgotten. Only a run that has its answer is sure to end the same way.
         local = progress.quick and status == Status.COMPLETED and not progress.chat
-        local = local and patches.patched(progress, "local-activities")
         progress.chat = False
         request = steps.Finish(
             run=progress.run,

@@ -15,7 +15,6 @@ from bramka.core.base import steps
 from bramka.core.base.ids import approval_id
 from bramka.workflows.activities import execute
 from bramka.workflows.display import timer_summary
-from bramka.workflows.patches import patched
 from bramka.workflows.progress import Progress
 
 MAX_UNREAD_MESSAGES = 10_000
@@ -62,7 +61,7 @@ class ApprovalWaiter:
             await workflow.wait_condition(lambda: self._needs_settling or self._reset)
             # The run may have ended before the reset. If it only waits, nothing else would open its record again.
             waits = self._progress.open or self._progress.idle_until or self._progress.at_work
-            if self._reset and waits and patched(self._progress, "settle-after-reset"):
+            if self._reset and waits and workflow.patched("settle-after-reset"):
                 self.signalled("decide")
             self._reset = False
             async with self._lock:

@@ -91,7 +91,6 @@ def path(*script, workflow="AgentRun", start=None, **agent):
         tools.append(Agent("billing", model=ScriptedModel(call("send"), "Sent."), tools=[send]).as_tool())
         served = Agent("shop", model=ScriptedModel(*script), tools=tools, **agent)
         PATHS.append((drive, served, workflow, {"agent": "shop", **({"task": "go"} if start is None else start)}))
-        return drive
 
     return register
 
@@ -292,15 +291,6 @@ async def chat_while_a_sub_agent_waits(path):
     await path.run.reply(await path.run.send("Any news?"))
     await path.approve()
     await path.run.close()
-
-
-@path(call("send"), "Waiting.", call("send", n=1), "Both wait.", "Sent.", "Withdrawn.", start=CHAT)
-async def listening_chat_under_one_marker(path):
-    await listening_chat(path)
-
-
-@path([call("page", n=n) for n in range(3)], call("page", n=3), call("page", n=-1), "Done.")
-async def local_reads_under_one_marker(path): ...
 
 
 def save(name, history):

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel
-from temporalio import workflow
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, ResetStickyTaskQueueRequest
 from temporalio.client import WorkflowFailureError
 
@@ -298,18 +297,6 @@ async def test_a_chat_hears_a_message_while_a_child_waits_and_can_take_its_call_
     assert [item.approval_id for item in await run.messages() if item.role == "approval"] == [approval.approval_id]
 
 
-async def test_a_chat_reads_a_message_that_its_sub_agent_waits_for_although_a_patch_is_missed(harness, monkeypatch):
-    """Temporal's SDK can take new work for a replay, and `patched` is then false."""
-    paid = []
-    monkeypatch.setattr(workflow, "patched", lambda name: False)
-    test = await harness(agent("desk", agent("billing", paying(paid))))
-    run = await test.client.start("desk", task(to("billing", pay(700))), chat=True)
-    approval = await test.approval(run)
-    await run.send(task())
-    await test.approve(approval)
-    assert await eventually(lambda: paid, 20) == [700]
-
-
 async def test_a_chat_that_ends_at_its_budget_ends_its_children(harness, temporal):
     def spends(request):
         said = obey(request)
@@ -362,23 +349,3 @@ async def test_a_denial_that_waits_behind_the_parents_workflow_task_counts_befor
         await temporal.get_workflow_handle(name).signal("decide", decision)
     await deployment.worker("tests/apps/front_desk.py", APPROVAL_SECONDS=300)
     assert [one.why for one in (await run.result()).not_run] == ["denied"]
-
-
-async def test_a_parent_hears_of_a_return_after_continue_as_new_although_every_patch_is_missed(
-    harness, temporal, monkeypatch
-):
-    monkeypatch.setattr(workflow, "patched", lambda name: False)
-    monkeypatch.setattr("bramka.workflows.run.MAX_EVENTS", 70)
-    test = await harness(agent("desk", agent("billing", paying(paid := []))))
-    run = await test.client.start("desk", task(to("billing", pay(700))))
-    approval, root = await test.approval(run), temporal.get_workflow_handle(run.id)
-    first = (await root.describe()).run_id
-
-    async def has_continued():
-        await root.signal("decide", {})
-        return (await root.describe()).run_id != first
-
-    await eventually(has_continued)
-    decision = {"approval_id": approval.approval_id, "verdict": "approve", "approver": "ann"}
-    await temporal.get_workflow_handle(approval.workflow_id).signal("decide", decision)
-    assert ((await run.result()).status, paid) == ("completed", [700])

@@ -63,7 +63,6 @@ class Begun(Frozen):
     idle: timedelta
     searchable: bool = False
     tenant_searchable: bool = False
-    upgraded: bool = False
     joins: str | None = None
     """The run that had this key first."""
     conflict: str | None = None
