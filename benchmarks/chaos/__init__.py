@@ -6,11 +6,14 @@ from collections import Counter
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from temporalio.worker import Replayer
+
 from benchmarks.chaos import judge
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.storm import Storm
 from benchmarks.cluster import TemporalServer
 from bramka.store.store import retry_outages
+from bramka.worker import BramkaPlugin
 from tests.processes import Deployment, eventually
 from tests.records import lines
 from tests.servers.postgres import PostgresServer
@@ -39,6 +42,7 @@ async def chaos(calls, seed, at_once=25, on="postgres", pause=2):
             failed = {name for name, (completed, _, _) in endings.items() if not completed}
             results = {name: (at, result) for name, (_, at, result) in endings.items() if result}
             approved = judge.approvals_of(effects, storm.sent, faults.restored)
+            replayed, broken = await _replay(server.client)
             violations = {
                 "without approval": judge.without_approval(approved),
                 "on changed facts": judge.on_changed_facts(approved),
@@ -47,6 +51,7 @@ async def chaos(calls, seed, at_once=25, on="postgres", pause=2):
                 "stuck runs": sorted(hanging | failed - _may_fail(storm, faults)),
                 "missing from the audit": judge.missing_from_audit(effects, storm.sent, audit, judged, faults.restored),
                 "false records": judge.false_records(effects, audit, results),
+                "histories that do not replay": broken,
             }
             deployment.quiet = not any(violations.values())
     ended = Counter(
@@ -56,6 +61,7 @@ async def chaos(calls, seed, at_once=25, on="postgres", pause=2):
     )
     done = {"gated calls": gated, "runs": len(storm.started), "starts that repeated a key": len(storm.repeats)}
     done |= {"approvals": len(storm.approvals), "decisions sent": len(storm.sent)}
+    done |= {"queries answered": storm.queries, "histories replayed": replayed}
     done |= {"requests that reached the bank": len(effects), **faults.made, **dict(sorted(ended.items()))}
     done |= {
         "effects that ran unasked": sum(by == [] for _, by in approved),
@@ -69,6 +75,18 @@ async def chaos(calls, seed, at_once=25, on="postgres", pause=2):
         "runs failed": len(failed),
     }
     return done, violations
+
+
+async def _replay(temporal):
+    """How many histories there are, and those that fail. Such a run goes on only while one worker has it cached."""
+    histories = temporal.list_workflows("WorkflowType = 'AgentRun'").map_histories()
+    count, broken = 0, []
+    async with Replayer(workflows=[], plugins=[BramkaPlugin([])]).workflow_replay_iterator(histories) as results:
+        async for result in results:
+            count += 1
+            if result.replay_failure:
+                broken.append(f"{result.history.workflow_id} {result.history.run_id}: {result.replay_failure}")
+    return count, broken
 
 
 def _may_fail(storm, faults):
@@ -94,7 +112,8 @@ async def _weather(storm, faults, store, calls, at_once):
         return not storm.going and not await unfinished()
 
     await faults.start_workers()
-    works = (storm.decide(), faults.operate(), *(storm.drive(enough) for _ in range(at_once)))
+    works = [storm.decide(), faults.operate(), *(storm.drive(enough) for _ in range(at_once))]
+    works += map(storm.query, range(at_once // 2))
     tasks = [asyncio.create_task(work) for work in works]
     try:
         await faults.break_things(enough)

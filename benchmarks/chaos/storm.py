@@ -6,9 +6,10 @@ import random
 import time
 import uuid
 from contextlib import suppress
+from datetime import timedelta
 from itertools import count, takewhile
 
-from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
@@ -20,7 +21,7 @@ class Storm:
     def __init__(self, seed, deployment):
         self._seed, self._deployment, self._temporal = seed, deployment, deployment.temporal
         self.started, self.going, self.sent = [], set(), []
-        self.approvals = set()
+        self.approvals, self.queries = set(), 0
         self.sub_agents = []
         """The workflow id behind each approval that a sub-agent has asked for."""
         self.repeats = {}
@@ -89,6 +90,17 @@ class Storm:
                         self.sub_agents += [approval.workflow_id] * bool(approval.on_behalf_of)
                         self._deciding.add(asyncio.create_task(self._answer(approval)))
             await asyncio.sleep(0.2)
+
+    async def query(self, number):
+        """Ask after one run after another, as a caller's page or the Temporal UI does."""
+        luck = random.Random(f"{self._seed} queries {number}")
+        while True:
+            await asyncio.sleep(luck.uniform(0, 4))
+            if names := sorted(self.going):
+                with suppress(RPCError, WorkflowQueryFailedError):
+                    handle = self._temporal.get_workflow_handle(luck.choice(names))
+                    await handle.query("state", rpc_timeout=timedelta(seconds=10))
+                    self.queries += 1
 
     async def decided(self):
         await asyncio.gather(*self._deciding)

@@ -13,9 +13,10 @@ async def test_every_promise_holds_through_one_round_of_every_fault():
     done, violations = await chaos(calls=40, seed=7, at_once=4)
     assert done["requests that reached the bank"] >= 10
     assert done["store restores"] and done["stray workers refused"] and done["workers ten minutes ahead"]
-    assert done["effects that ran unasked"] and done["sub-agents' runs"]
+    assert done["effects that ran unasked"] and done["sub-agents' runs"] and done["queries answered"]
+    assert done["histories replayed"] > done["sub-agents' runs"]
     kinds = ["without approval", "on changed facts", "quotas passed", "twice", "stuck runs", "missing from the audit"]
-    assert violations == {kind: [] for kind in [*kinds, "false records"]}
+    assert violations == {kind: [] for kind in [*kinds, "false records", "histories that do not replay"]}
 
 
 def sent(verdict, at, cents=5, approval_id="a_1", **more):
