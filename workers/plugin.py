@@ -21,7 +21,7 @@ from bramka.core.definitions.agent import Agent
 from bramka.store.current import using_store
 from bramka.toolkits.activity import on_worker
 from bramka.workers import notifier, reconciler
-from bramka.workers.queries import EvictingRunner
+from bramka.workers.queries import EvictingRunner, evictor
 from bramka.workers.rate_limits import RateLimits
 from bramka.workers.slots import SDK_SLOTS, SharedSlots
 from bramka.workflows import WORKFLOWS
@@ -64,6 +64,7 @@ class BramkaPlugin(SimplePlugin):
         lock = lock if lock is False else lock or find_lock(agents)
         self.runtime = Runtime(agents, store, read_lock(Path(lock)) if lock else None)
         self._serving = asyncio.Lock()
+        self._evict: Callable[[str], None]
         super().__init__(
             "bramka",
             workflows=WORKFLOWS,
@@ -78,8 +79,9 @@ class BramkaPlugin(SimplePlugin):
         if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
             theirs = [kind for kind in config.get("workflows", ()) if kind not in WORKFLOWS]
             config["workflows"] = [*theirs, *VERSIONED_WORKFLOWS]
-        self._runner = EvictingRunner(config["unsandboxed_workflow_runner"], (*WORKFLOWS, *VERSIONED_WORKFLOWS))
-        config["unsandboxed_workflow_runner"] = self._runner
+        config["unsandboxed_workflow_runner"] = EvictingRunner(
+            config["unsandboxed_workflow_runner"], (*WORKFLOWS, *VERSIONED_WORKFLOWS), lambda run: self._evict(run)
+        )
         self.runtime.heartbeat_throttle = config["max_heartbeat_throttle_interval"]
         self._configure_slots(config, shared=has_activities)
         return config
@@ -109,7 +111,7 @@ class BramkaPlugin(SimplePlugin):
         if self._serving.locked():
             raise SetupError("One BramkaPlugin serves one Worker. Give each its own, and do not give it to the Client.")
         _allow_sockets()
-        self._runner.serve(worker)
+        self._evict = evictor(worker)
         with on_worker(worker.client, worker.task_queue):
             async with self._serving, self.runtime.open(worker.client, worker.task_queue):
                 with using_store(self.runtime.store):
