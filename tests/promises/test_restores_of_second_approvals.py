@@ -11,7 +11,7 @@ from bramka import Agent, Allowance, Risk, tool
 from bramka.activities import call as tool_activity
 from bramka.activities import restoring, settling
 from bramka.core.base.errors import StoreUnavailable
-from bramka.store import recovery
+from bramka.store import recordings, recovery
 from bramka.testing import ScriptedModel, call
 from tests.backups import back_up
 from tests.processes import eventually
@@ -129,8 +129,10 @@ async def denied_unheard(harness, url, monkeypatch):
 async def test_a_call_is_refused_although_its_workflow_never_heard_of_the_lost_approval(denied_unheard):
     paid, facts = [], {"balance": 1}
     agent = shop(paid, facts=lambda _: dict(facts))
-    _, run = await denied_unheard(agent, lambda: facts.update(balance=2), lambda: facts.update(balance=1), True)
+    test, run = await denied_unheard(agent, lambda: facts.update(balance=2), lambda: facts.update(balance=1), True)
     assert (await not_run(run), paid) == (["refused"], []) and LOST in observed(agent.model)[0].text
+    (recording,) = [one async for one in recordings.stream(test.client._store, recordings.Selection())]
+    assert [call.turned_down for call in recording.calls] == [True]  # A simulation counts it as the store does.
 
 
 async def test_neither_the_call_nor_its_repeat_goes_back_under_an_allowance(denied_unheard):
