@@ -83,8 +83,7 @@ def _has_changed(progress: Progress, messages: int) -> bool:
 def _listens(run: DurableRun, waits: bool) -> bool:
     """A chat of the first release did not. A patch that is missing once is missing for good, so each time has one."""
     progress = run.progress
-    this_time = f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}"
-    return workflow.patched("listen") or workflow.patched(this_time)
+    return workflow.patched("listen") or workflow.patched(f"listen-{progress.steps}-{len(progress.messages)}-{waits:d}")
 
 
 async def _effect(run: DurableRun, call: PlannedCall) -> None:
