@@ -8,10 +8,7 @@ from datetime import timedelta
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
-from bramka import Agent, Risk, tool
-from bramka.testing import Harness, ScriptedModel, call
 from bramka.worker import BramkaPlugin
-from bramka.workers import worker
 from bramka.workflows import inputs
 from tests.processes import ROOT, eventually
 
@@ -48,17 +45,12 @@ async def test_a_run_replays_after_a_query_that_was_answered_between_two_events(
         assert (await replayer.replay_workflow(history)).replay_failure is None
 
 
-async def test_a_waiting_run_is_replayed_once_for_many_queries(temporal, tmp_path, monkeypatch):
-    @tool(Risk.IRREVERSIBLE)
-    async def send() -> str:
-        return "sent"
-
-    agent = Agent("desk", model=ScriptedModel(call("send"), "Done."), tools=[send])
-    async with Harness(agent, temporal=temporal, store=(url := f"sqlite:///{tmp_path}/store.db")) as test:
-        handle = temporal.get_workflow_handle((await test.client.start("desk", "go")).id)
+async def test_a_waiting_run_is_replayed_once_for_many_queries(site, temporal, monkeypatch):
+    async with site.deploy(site.agent()):
+        handle = temporal.get_workflow_handle((await site.client.start("shop", "go")).id)
         await eventually(lambda: handle.query("pending"))
     replays, read = [], inputs.read
     monkeypatch.setattr(inputs, "read", lambda *arguments: replays.append(1) or read(*arguments))
-    async with worker.running(temporal, [agent], task_queue=test.task_queue, store=url):
+    async with site.deploy(site.agent()):
         assert [len(await handle.query("pending")) for _ in range(5)] == [1] * 5
     assert len(replays) == 1
