@@ -226,16 +226,14 @@ def ended(tx: Tx, run: str) -> list[CallRecord]:
 def turned_down(tx: Tx, root: str, tool: str) -> bool:
     """Whether a call of this tool has been denied, withdrawn or left to expire in a tree, or may have been."""
     own = trees.within(tx, root)
-    lost = f"SELECT body FROM calls WHERE {own.sql} AND changes_state = 1 AND tool = ? AND state = 'refused'"
-    lost += " AND body LIKE ?"
-    closed = "SELECT '' FROM approvals JOIN bramka_call_approvals ON approval_id = approvals.id"
-    closed += f" JOIN calls ON calls.id = call_id WHERE approvals.{own.sql} AND tool = ?"
-    closed += " AND (approvals.state IN ('denied', 'expired')"
+    refused = f"{own.sql} AND changes_state = 1 AND tool = ? AND state = 'refused' AND body LIKE ?"
+    if any(call.lost_approval for call in _where(tx, refused, *own.values, tool, '%"lost_approval":true%')):
+        return True
+    closed = "SELECT 1 FROM bramka_call_approvals JOIN approvals ON approvals.id = approval_id"
+    closed += " WHERE call_id = calls.id AND (approvals.state IN ('denied', 'expired')"
     closed += " OR (approvals.state = 'cancelled' AND calls.state = 'refused'))"
-    values = (*own.values, tool)
-    sql = f"{lost} UNION ALL SELECT * FROM ({closed} LIMIT 1) AS closed"
-    found = tx.rows(sql, *values, '%"lost_approval":true%', *values)
-    return any(not body or load(CallRecord, body).lost_approval for (body,) in found)
+    sql = f"SELECT 1 FROM calls WHERE {own.sql} AND tool = ? AND EXISTS ({closed}) LIMIT 1"
+    return bool(tx.value(sql, *own.values, tool))
 
 
 def _as_proposed(tx: Tx, found: list[CallRecord]) -> list[CallRecord]:

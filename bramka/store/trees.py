@@ -47,11 +47,11 @@ def below(tx: Tx, run: str, turn: int | None = None) -> list[str]:
     return [one for (one,) in rows]
 
 
-def within(tx: Tx, run: str, column: str = "run") -> Condition:
-    """That `column` names this run or one below it."""
+def within(tx: Tx, run: str) -> Condition:
+    """That the column `run` names this run or one below it."""
     if not tx.value(f"{_BELOW} LIMIT 1", run):
-        return Condition(f"{column} = ?", (run,))
-    return Condition(f"{column} IN (SELECT CAST(? AS TEXT) UNION ALL {_BELOW})", (run, run))
+        return Condition("run = ?", (run,))
+    return Condition(f"run IN (SELECT CAST(? AS TEXT) UNION ALL {_BELOW})", (run, run))
 
 
 def is_within(tx: Tx, run: str, ancestor: str) -> bool:

@@ -10,7 +10,7 @@ from bramka.core.gate.admission import Candidate
 from bramka.core.gate.call_record import CallState
 from bramka.core.gate.ledger import Attempt
 from bramka.core.gate.marks import Claim
-from bramka.store import Store, approvals, decisions, ledger, recovery
+from bramka.store import Store, approvals, calls, decisions, ledger, recovery
 from tests.samples import begin_run, policy_of, proposed_call
 
 
@@ -82,6 +82,7 @@ async def test_no_step_of_a_call_costs_more_when_many_identical_ones_wait_or_hav
         tx._connection.set_progress_handler(lambda: counted.append(1), 1)
         approvals.pending(tx, 10)
         add(tx, 1)
+        assert not calls.turned_down(tx, "a run with no calls", "refund")
         tx._connection.set_progress_handler(None, 1)
         return len(counted)
 
